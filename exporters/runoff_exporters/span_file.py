@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import starmap
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import msgspec
 
@@ -19,6 +18,7 @@ _LINE: Final = (
     b'"startTimeUnixNano":"%d","endTimeUnixNano":"%d","attributes":[%b]%b}]}]}]}\n'
 )
 _EVENT: Final = b'{"name":%b,"timeUnixNano":"%d","attributes":[%b]}'
+_ENCODER: Final = msgspec.json.Encoder()
 
 Json = dict[str, Any]
 
@@ -54,7 +54,7 @@ class SpanEncoder:
     def line(self, span: FinishedSpan) -> bytes:
         extras = b""
         if span.parent_id:
-            extras += b',"parentSpanId":"%b"' % span.parent_id.encode()
+            extras = b',"parentSpanId":"%b"' % span.parent_id.encode()
         if span.error is not None:
             extras += b',"status":{"code":%d,"message":%b}' % (_ERROR, _text(span.error))
         if span.events:
@@ -76,19 +76,49 @@ class SpanEncoder:
         )
 
 
+class _Layout(NamedTuple):
+    """How to write the attributes that have certain names and types. Few layouts recur."""
+
+    template: bytes  # It takes each value as JSON.
+    counts: list[int]  # The positions of the integers.
+    others: list[int]  # The positions of what the template takes as a whole OTLP value.
+
+
 def _attributes(attributes: Mapping[str, Any]) -> bytes:
+    values = [*attributes.values()]
+    template, counts, others = _layout(*attributes, *map(type, values))
+    for at in counts:
+        if values[at].bit_length() > 63:
+            return json_line([_pair(*item) for item in attributes.items()])[1:-2]
+    for at in others:
+        values[at] = _value(values[at])
     try:
-        return b",".join(starmap(_known_pair, attributes.items()))
-    except TypeError:  # A list or a map cannot be looked up.
-        return b",".join(starmap(_pair, attributes.items()))
+        encoded = _ENCODER.encode_lines(values)
+    except (TypeError, UnicodeEncodeError):
+        encoded = b"".join(map(json_line, values))
+    return template % tuple(encoded.splitlines())
 
 
-def _pair(key: str, value: object) -> bytes:
-    return json_line({"key": key, "value": _value(value)})[:-1]
+@lru_cache(1024)
+def _layout(*keys_then_types: Any) -> _Layout:
+    half = len(keys_then_types) // 2
+    pairs, counts, others = [], [], []
+    for at, key in enumerate(keys_then_types[:half]):
+        kind = keys_then_types[half + at]
+        if issubclass(kind, str):
+            value = b'{"stringValue":%b}'
+        elif kind is int:
+            value = b'{"intValue":"%b"}'
+            counts.append(at)
+        else:
+            value = b"%b"
+            others.append(at)
+        pairs.append(b'{"key":%b,"value":%b}' % (_text(str(key)).replace(b"%", b"%%"), value))
+    return _Layout(b",".join(pairs), counts, others)
 
 
-# Most names and values recur on span after span.
-_known_pair: Final = lru_cache(1024, typed=True)(_pair)
+def _pair(key: object, value: object) -> Json:
+    return {"key": str(key), "value": _value(value)}
 
 
 @lru_cache(256)
@@ -99,6 +129,8 @@ def _text(text: str) -> bytes:
 def _value(value: object) -> Json:
     if isinstance(value, str):
         return {"stringValue": value}
+    if isinstance(value, (list, tuple)):
+        return {"arrayValue": {"values": [*map(_value, value)]}}
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int) and -(2**63) <= value < 2**63:
@@ -106,7 +138,5 @@ def _value(value: object) -> Json:
     if isinstance(value, float) and math.isfinite(value):
         return {"doubleValue": float(value)}
     if isinstance(value, Mapping):
-        return {"kvlistValue": {"values": msgspec.Raw(b"[%b]" % _attributes(value))}}
-    if isinstance(value, list | tuple):
-        return {"arrayValue": {"values": [_value(item) for item in value]}}
+        return {"kvlistValue": {"values": [_pair(*item) for item in value.items()]}}
     return {"stringValue": str(value)}

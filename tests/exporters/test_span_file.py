@@ -1,5 +1,7 @@
 import json
+import math
 
+import numpy as np
 import pytest
 from google.protobuf import json_format
 from hypothesis import given
@@ -45,6 +47,19 @@ def test_protobufs_own_parser_reads_back_every_line(name, own, of_event, error):
     assert json.dumps(plain(span.attributes)) == json.dumps(own)  # Tells 1, 1.0 and true apart.
     assert plain(span.events[0].attributes) == of_event
     assert (span.status.code, span.status.message) == ((0, "") if error is None else (2, error))
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(2**63, str(2**63)), (math.nan, "nan"), ("cut \ud83d", "cut ?"), (np.str_("a"), "a")],
+)
+def test_a_value_that_otlp_cannot_hold_is_written_as_text(value, text):
+    written = FinishedSpan("s", "a" * 32, "b" * 16, None, 1, 2, {"100%b": value, "n": 1})
+
+    request = json_format.Parse(SpanEncoder({}).line(written), ExportTraceServiceRequest())
+
+    (span,) = request.resource_spans[0].scope_spans[0].spans
+    assert plain(span.attributes) == {"100%b": text, "n": 1}
 
 
 @pytest.mark.parametrize(
