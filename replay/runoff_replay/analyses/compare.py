@@ -29,7 +29,8 @@ from runoff_replay.data.splits import group_count
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.latency import summarised
 from runoff_replay.engine.sweep import Sweep
-from runoff_replay.policies.policy import AnyRule, Policy
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.settings import AnyRule
 from runoff_replay.stats.intervals import paired
 from runoff_replay.stats.ladder import FEWEST_TASKS
 from runoff_traces.errors import InputError
@@ -150,7 +151,7 @@ def _against_file(
 ) -> Comparison:
     place, policy, file = frozen
     assert file is not None
-    predicted = prediction.frozen_figures(file, place)
+    predicted = prediction.frozen_figures(file)
     live = Entrant(run, run.live_policy(rules), as_it_ran=True)
     if live.policy != run.fit(policy):
         raise InputError(f"{run.name}: was run by {live.policy}, but {place} is {policy}.")

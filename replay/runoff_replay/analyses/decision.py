@@ -13,7 +13,8 @@ from runoff_replay.analyses.goal import Goal
 from runoff_replay.analyses.profile import Profile
 from runoff_replay.analyses.rows import Row, frame_of
 from runoff_replay.data.costs import Unit
-from runoff_replay.policies.policy import Policy, Setup
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.policy_file import Setup
 from runoff_replay.stats.intervals import Difference
 from runoff_traces.documents import Result, encode, money_text
 from runoff_traces.errors import InputError

@@ -8,8 +8,8 @@ from fractions import Fraction
 
 from runoff_replay.analyses.trials import Trial
 from runoff_replay.engine.latency import deadline_within
-from runoff_replay.policies.policy import checked
 from runoff_replay.policies.rule import in_range
+from runoff_replay.policies.settings import checked
 from runoff_traces.errors import InputError
 
 

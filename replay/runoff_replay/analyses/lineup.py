@@ -9,9 +9,10 @@ import numpy as np
 
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.shortcuts import draws_in_order
-from runoff_replay.policies.policy import AnyRule, Policy, checked, deepest, rule_for
+from runoff_replay.policies.policy import Policy, deepest
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import RULES
+from runoff_replay.policies.settings import AnyRule, checked, rule_for
 from runoff_traces.errors import InputError, listed
 from runoff_traces.findings import Finding, note, warning
 

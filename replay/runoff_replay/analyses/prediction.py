@@ -14,7 +14,8 @@ from runoff_accounting.money import quotient
 from runoff_replay.analyses.gate import Allowance, Bounds, Loss, percent_change
 from runoff_replay.analyses.profile import Profile
 from runoff_replay.analyses.rows import Row
-from runoff_replay.policies.policy import Policy, PolicyFile, parse_policy
+from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.policy_file import PolicyFile
 from runoff_replay.stats.intervals import (
     difference_interval,
     quotient_interval,
@@ -148,26 +149,26 @@ def negated(gain: Loss) -> Loss:
     return Loss(-estimate, (-bounds[1], -bounds[0]))
 
 
-def frozen_figures(file: PolicyFile, place: object) -> Figures:
+def frozen_figures(file: PolicyFile) -> Figures:
     """What `decide` froze with the policy. Raises InputError if there is nothing."""
     try:
         row = Row.of_document(file.evidence["chosen"]["test"])
         return Figures(row, msgspec.convert(file.evidence.get("profile") or {}, Profile))
     except (AttributeError, KeyError, TypeError, msgspec.ValidationError):
         raise InputError(
-            f"{place}: holds no prediction, as a file from `runoff decide` does. "
+            f"{file.place}: holds no prediction, as a file from `runoff decide` does. "
             "Compare the live run with a recording in its place."
         ) from None
 
 
-def baseline_of(file: PolicyFile, place: object) -> Policy | None:
+def baseline_of(file: PolicyFile, place: object = None) -> Policy | None:
     """The policy that `decide` held the file's policy against. None in a file written by hand."""
     frozen = file.evidence.get("baseline")
     if not isinstance(frozen, dict):
         return None
     settings = {key: value for key, value in frozen.items() if key not in ("calibration", "test")}
     settings["rule"] = settings.pop("policy", None)
-    return parse_policy(encode(settings), f"{place}, its baseline")
+    return parse_policy(encode(settings), f"{file.place}, its baseline")
 
 
 def _document(figures: Figures) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from runoff_replay.engine.pass_rates import pass_rates
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.shortcuts import draws_in_order
 from runoff_replay.engine.sweep import PoolKind
-from runoff_replay.policies import forms
+from runoff_replay.policies import text_form
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rules import PARAMETERS
 from runoff_replay.stats.intervals import Interval, in_percent, share_interval
@@ -182,7 +182,7 @@ def _unnested(row: Row) -> dict[str, Any]:
         else:
             columns[name] = value
     columns["arms"] = "+".join(row.arms) or None
-    columns["then"] = forms.to_text(row.then) if row.then else None
+    columns["then"] = text_form.to_text(row.then) if row.then else None
     return columns
 
 

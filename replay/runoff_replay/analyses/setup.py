@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.policies.policy import Setup
+from runoff_replay.policies.policy_file import Setup
 from runoff_traces.run_folder import MANIFEST, read_manifest, setup_of
 from runoff_traces.tables import Origin
 from runoff_traces.vocabulary import Role

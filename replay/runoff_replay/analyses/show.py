@@ -14,7 +14,8 @@ import polars as pl
 from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
 from runoff_replay.analyses.explain import Explanation, why_picked
-from runoff_replay.policies.policy import Policy, parse_policy, rule_for
+from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.settings import rule_for
 from runoff_traces.assembly import only_tasks
 from runoff_traces.content import Content
 from runoff_traces.documents import Result, money_text

@@ -11,8 +11,10 @@ import polars as pl
 
 from runoff_replay.analyses.diagnose import plain_policies
 from runoff_replay.data.task_set import TaskSet, score_among
-from runoff_replay.policies.forms import is_text
-from runoff_replay.policies.policy import AnyRule, Policy, PolicyFile, as_policy, parse_policy_file
+from runoff_replay.policies.policy import Policy, as_policy
+from runoff_replay.policies.policy_file import PolicyFile
+from runoff_replay.policies.settings import AnyRule
+from runoff_replay.policies.text_form import is_text
 from runoff_traces.assembly import refuse
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.files import read_bytes
@@ -57,8 +59,8 @@ class Named(NamedTuple):
     def of(given: Policy | str | os.PathLike[str], rules: Sequence[AnyRule] = ()) -> "Named":
         if isinstance(given, Policy) or is_text(given):
             return Named(str(given), as_policy(given, rules))
-        file = parse_policy_file(read_bytes(Path(given)), given)
-        return Named(str(given), file.policy(given, rules), file)
+        file = PolicyFile.read(given)
+        return Named(str(given), Policy.from_file(file, rules), file)
 
 
 Argument: TypeAlias = TaskSet | Named

@@ -15,7 +15,8 @@ from runoff_replay.data.arms import with_models_as_arms
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.labels import SCORED, require_labels
 from runoff_replay.data.task_pools import TaskPools
-from runoff_replay.policies.policy import AnyRule, Policy, parse_policy
+from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.settings import AnyRule
 from runoff_traces.assembly import refuse
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.findings import Finding, blockers, warning

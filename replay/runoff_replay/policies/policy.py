@@ -6,43 +6,30 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import msgspec
 import numpy as np
 
 from runoff_replay.arrays import Ints
-from runoff_replay.policies import forms
-from runoff_replay.policies.forms import FORMAT_VERSION, Setup
+from runoff_replay.policies import text_form
+from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
+from runoff_replay.policies.settings import AnyRule as AnyRule
 from runoff_replay.policies.settings import (
-    AnyRule,
+    check_stage_count,
     checked,
     checked_arms,
     checked_parameters,
     optional,
     rule_for,
+    stage_settings,
 )
 from runoff_traces.errors import InputError
-from runoff_traces.files import as_path, read_bytes
+from runoff_traces.files import as_path
 
-__all__ = [
-    "AnyRule",
-    "Policy",
-    "PolicyFile",
-    "Setup",
-    "as_policy",
-    "checked",
-    "deepest",
-    "parse_policy",
-    "parse_policy_file",
-    "rule_for",
-]
-
-
-MAX_STAGES: Final = 16
 NO_LIMIT: Final = 2**30  # What is still to come, for a stage that another one can take over from.
 _NO_SETUP: Final = Setup()
 
@@ -78,6 +65,7 @@ class Policy:
     then: "Policy | None"
     setup: Setup = field(compare=False)
     parameters: Mapping[str, Any] = field(hash=False)
+    definition: Rule = field(init=False, compare=False)
 
     def __init__(
         self,
@@ -130,11 +118,8 @@ class Policy:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process gets the settings alone, and looks a built-in rule up by its name."""
-        return _restored, ({name: getattr(self, name) for name in self.__dataclass_fields__},)
-
-    @cached_property
-    def definition(self) -> Rule:
-        return rule_for(self.rule, scored=self.score is not None)
+        names = [one.name for one in self.__dataclass_fields__.values() if one.init]
+        return _restored, ({name: getattr(self, name) for name in names},)
 
     @property
     def name(self) -> str:
@@ -148,11 +133,11 @@ class Policy:
         score = "log probability" if self.score == "logprob" else self.score or "score"
         return self.definition.says.format(score=score, **self.parameters)
 
-    @property
+    @cached_property
     def is_built_in(self) -> bool:
         return isinstance(self.rule, str)
 
-    @property
+    @cached_property
     def needs_score(self) -> bool:
         return self.definition.needs_score
 
@@ -178,7 +163,7 @@ class Policy:
         """The most candidates that this stage draws."""
         return min(self.n, self.definition.most)
 
-    @property
+    @cached_property
     def most_drawn(self) -> int:
         """The most candidates that the whole cascade draws."""
         return sum(stage.draws for stage in self.stages)
@@ -193,9 +178,10 @@ class Policy:
     def shares(self, launches: int) -> dict[str | None, int]:
         """How many of this stage's first launches go to each arm."""
         shares: dict[str | None, int] = {}
-        for turn in range(min(launches, len(self.arms) or 1)):
+        turns = len(self.arms) or 1
+        for turn in range(min(launches, turns)):
             arm = self.arm_at(turn)
-            shares[arm] = shares.get(arm, 0) + len(range(turn, launches, len(self.arms) or 1))
+            shares[arm] = shares.get(arm, 0) + len(range(turn, launches, turns))
         return shares
 
     def arm_at(self, launch: int) -> str | None:
@@ -242,11 +228,13 @@ class Policy:
 
     def choose(self, pool: Pool) -> Choice:
         """Ask the rule. Raises InputError if a user's rule picks what it may not."""
-        rule, keywords = self.definition, dict(self.parameters)
+        rule, keywords = self.definition, self.parameters
         if rule.reads_to_come:
-            keywords["to_come"] = self.to_come((~pool.in_flight).sum(axis=1))
+            keywords = {**keywords, "to_come": self.to_come((~pool.in_flight).sum(axis=1))}
         choice = rule.choose(pool, **keywords)
-        return choice if self.is_built_in else rule.vetted(pool, choice)
+        if self.is_built_in:
+            return choice
+        return rule.vetted(pool, choice)
 
     def settings(self) -> dict[str, Any]:
         """Whatever it has beside its rule and n, as JSON holds it."""
@@ -286,7 +274,7 @@ class Policy:
 
     def __str__(self) -> str:
         """As the commands take it: `adaptive_vote:n=16,confidence=0.9`."""
-        return forms.to_text(self.fields())
+        return text_form.to_text(self.fields())
 
     def __repr__(self) -> str:
         return f"Policy.parse({str(self)!r})"
@@ -303,7 +291,7 @@ class Policy:
             InputError: The text is not a policy.
         """
         try:
-            return _from_fields(forms.from_text(text), list(rules))
+            return _from_fields(text_form.from_text(text), rules)
         except InputError as error:
             raise _at(text, error) from None
 
@@ -318,42 +306,33 @@ class Policy:
         Raises:
             InputError: The file is not a policy that this release can run.
         """
-        return parse_policy(read_bytes(Path(path)), path, rules)
+        return Policy.from_file(PolicyFile.read(path), rules)
 
-
-class PolicyFile(NamedTuple):
-    """A policy file that has been read. One written by hand needs only `rule` and `n`."""
-
-    fields: dict[str, Any]
-    setup: Setup
-    input_sha256: dict[str, str]
-    evidence: dict[str, Any]  # How the policy was chosen, and what it did on test tasks.
-
-    def policy(self, place: object, rules: Iterable[AnyRule] = ()) -> Policy:
+    @staticmethod
+    def from_file(file: PolicyFile, rules: Iterable[AnyRule] = ()) -> "Policy":
+        """As `load`, for a file that has been read already."""
         try:
-            return replace(_from_fields(self.fields, list(rules)), setup=self.setup)
+            return replace(_from_fields(file.fields, rules), setup=file.setup)
         except InputError as error:
-            raise _at(place, error) from None
+            raise _at(file.place, error) from None
 
 
 def as_policy(given: Policy | str | os.PathLike[str], rules: Iterable[AnyRule] = ()) -> Policy:
     """A policy from a value, from its text form, or from its file. Raises InputError."""
     if isinstance(given, Policy):
         return given
-    if forms.is_text(given):
+    if text_form.is_text(given):
         return Policy.parse(str(given), rules)
     return Policy.load(as_path(given), rules)
 
 
+def parse_policy(content: bytes, place: str, rules: Iterable[AnyRule] = ()) -> Policy:
+    """A policy from its JSON. Raises InputError if this release cannot run it."""
+    return Policy.from_file(PolicyFile.parse(content, place), rules)
+
+
 def parse_policy_file(content: bytes, place: object) -> PolicyFile:
-    fields, rest = forms.read_file(content, place)
-    setup = Setup(arms=rest.arms, extract=rest.extract, grade=rest.grade)
-    return PolicyFile(fields, setup, rest.input_sha256, rest.evidence)
-
-
-def parse_policy(content: bytes, place: object, rules: Iterable[AnyRule] = ()) -> Policy:
-    """Raises InputError for anything but a policy that this release can run."""
-    return parse_policy_file(content, place).policy(place, rules)
+    return PolicyFile.parse(content, str(place))
 
 
 def deepest(policies: Iterable[Policy]) -> dict[str | None, int]:
@@ -365,22 +344,15 @@ def deepest(policies: Iterable[Policy]) -> dict[str | None, int]:
     return depths
 
 
-def _from_fields(fields: Any, rules: list[AnyRule], depth: int = 1) -> Policy:
-    if not isinstance(fields, dict) or not {"rule", "n"} <= fields.keys():
-        raise InputError('A policy needs "rule" and "n", as in {"rule": "vote", "n": 8}.')
-    if depth > MAX_STAGES:
-        raise InputError(f"A cascade may have at most {MAX_STAGES} policies.")
-    settings = dict(fields)
-    for name in {"self", "setup", "parameters"} & settings.keys():
-        raise InputError(f"A policy takes no {name}.")
-    rule = settings.pop("rule")
-    own = [one for one in rules if rule_for(one).name == rule]
-    if settings.get("then") is not None:
-        settings["then"] = _from_fields(settings["then"], rules, depth + 1)
-    return Policy(own[0] if own else rule, **settings)
+def _from_fields(fields: Any, rules: Iterable[AnyRule]) -> Policy:
+    *earlier, last = stage_settings(fields, rules)
+    policy = Policy(**last)
+    for settings in reversed(earlier):
+        policy = Policy(**settings, then=policy)
+    return policy
 
 
-def _at(place: object, error: InputError) -> InputError:
+def _at(place: str, error: InputError) -> InputError:
     """A setting in a file or a text is no keyword, so it must not be shown as a flag."""
     return InputError(f"{place}: {str(error).replace('`', '')}")
 
@@ -396,6 +368,5 @@ def _then(then: Any) -> Policy | None:
         raise InputError(f"then must be a Policy, not {then!r}.")
     if then.deadline_ms is not None:
         raise InputError("A deadline covers a whole cascade, so give it to the first policy.")
-    if len(then.stages) >= MAX_STAGES:
-        raise InputError(f"A cascade may have at most {MAX_STAGES} policies.")
+    check_stage_count(1 + len(then.stages))
     return then

@@ -91,8 +91,11 @@ def earliest(flags: Flags) -> Ints:
 
 def earliest_highest(merit: NDArray[Any], running: Flags) -> Ints:
     """For each task, the first of the running launches that have the highest merit, or -1."""
-    pick = np.where(running, merit, -np.inf).argmax(axis=1)
-    return np.where(running[np.arange(len(pick)), pick], pick, earliest(running))
+    pick: Ints = np.where(running, merit, -np.inf).argmax(axis=1)
+    is_running = running[np.arange(len(pick)), pick]
+    if is_running.all():
+        return pick
+    return np.where(is_running, pick, earliest(running))
 
 
 def answer_cells(answer: Ints) -> tuple[Ints, int]:

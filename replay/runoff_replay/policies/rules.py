@@ -46,7 +46,7 @@ def first_passing(pool: Pool, threshold: float) -> Choice:
 
 def vote(pool: Pool) -> Choice:
     _, support = tally(pool.answer)
-    return Choice(False, _commonest(pool, support))
+    return Choice(False, _commonest(support))
 
 
 def weighted_vote(pool: Pool) -> Choice:
@@ -78,7 +78,7 @@ def adaptive_vote(pool: Pool, confidence: float) -> Choice:
 
 
 def short_of_safe(leader: Ints, runner_up: Ints, to_come: Ints | int, confidence: float) -> Ints:
-    size = 1 << int(np.max(runner_up)).bit_length()
+    size = 1 << int(runner_up.max()).bit_length()
     lacking: Ints = safe_leads(confidence, size).take(runner_up) - leader
     return lacking
 
@@ -153,12 +153,14 @@ def _count(pool: Pool) -> tuple[Ints, Ints, Ints]:
     """The leader's votes, the runner-up's, and the first launch of the leader's answer."""
     votes, support = tally(pool.answer)
     votes.sort(axis=1)
-    return votes[:, -1], votes[:, -2], _commonest(pool, support)
+    return votes[:, -1], votes[:, -2], _commonest(support)
 
 
-def _commonest(pool: Pool, support: Ints) -> Ints:
-    pick = support.argmax(axis=1)
-    return np.where(pool.answer[np.arange(len(pick)), pick] == NO_ANSWER, ABSTAIN, pick)
+def _commonest(support: Ints) -> Ints:
+    """A candidate without an answer has no support, so a task with no support at all abstains."""
+    pick: Ints = support.argmax(axis=1)
+    pick[support[np.arange(len(pick)), pick] == 0] = ABSTAIN
+    return pick
 
 
 def _heaviest(pool: Pool, weights: Floats) -> Ints:

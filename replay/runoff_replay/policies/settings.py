@@ -10,6 +10,7 @@ from runoff_traces.errors import InputError
 
 AnyRule: TypeAlias = str | Rule | Callable[..., Choice]
 
+MAX_STAGES: Final = 16
 _RANGES: Final = {
     "deadline_ms": Range(0, 1e12, "from 0 to 1e12 milliseconds"),
     "spare": Range(0, MAX_N, f"a whole number from 0 to {MAX_N:,}", whole=True),
@@ -59,3 +60,30 @@ def checked_arms(arms: Any) -> tuple[str, ...]:
     if isinstance(arms, Mapping) or not all(isinstance(name, str) and name for name in names):
         raise InputError(f"`arms` must be a list of arms' names, not {arms!r}.")
     return names
+
+
+def check_stage_count(count: int) -> None:
+    if count > MAX_STAGES:
+        raise InputError(f"A cascade may have at most {MAX_STAGES} policies.")
+
+
+def stage_settings(fields: Any, rules: Iterable[AnyRule]) -> list[dict[str, Any]]:
+    """The keywords of each policy in a cascade, from the nested fields of a text or a file.
+
+    Where a policy names one of the user's `rules`, that rule takes the place of the name.
+    """
+    own_rules = list(rules)
+    stages = []
+    while True:
+        if not isinstance(fields, dict) or not {"rule", "n"} <= fields.keys():
+            raise InputError('A policy needs "rule" and "n", as in {"rule": "vote", "n": 8}.')
+        for name in {"self", "setup", "parameters"} & fields.keys():
+            raise InputError(f"A policy takes no {name}.")
+        settings = dict(fields)
+        named = (rule for rule in own_rules if rule_for(rule).name == settings["rule"])
+        settings["rule"] = next(named, settings["rule"])
+        fields = settings.pop("then", None)
+        stages.append(settings)
+        check_stage_count(len(stages))
+        if fields is None:
+            return stages

@@ -4,6 +4,7 @@ The simulator asks it of many tasks at once, and the live loop of one. Both ask 
 cascade at a time, after launching `Policy.opening` candidates, and then whenever one ends.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,14 +26,19 @@ class Move(NamedTuple):
 
 def step(policy: Policy, pool: Pool) -> Move:
     """The next move, given every candidate that this stage has launched."""
-    launched, flying = pool.in_flight.shape[1], pool.in_flight.sum(axis=1)
+    tasks, launched = pool.in_flight.shape
+    if launched == policy.draws and not np.count_nonzero(pool.in_flight):
+        choice = policy.choose(pool)  # Every candidate has ended, so only the pick is left.
+        return Move(np.ones(tasks, bool), _settled(choice), choice.pick, np.zeros(tasks, np.int64))
+    flying = pool.in_flight.sum(axis=1)
     if policy.definition.eager:
         return eager_move(policy, policy.choose(pool), launched, flying)
     seen = _whole_batches(policy, pool)
-    stop, pick = np.zeros(len(seen), bool), np.full(len(seen), ABSTAIN)
-    for count in set(seen.tolist()) - {0}:
-        tasks = np.flatnonzero(seen == count)
-        stop[tasks], pick[tasks], _ = policy.choose(pool.part(tasks, count))
+    stop, pick = np.zeros(tasks, bool), np.full(tasks, ABSTAIN)
+    counts = set(seen.tolist())
+    for count in counts - {0}:
+        alike = slice(None) if len(counts) == 1 else np.flatnonzero(seen == count)
+        stop[alike], pick[alike], _ = policy.choose(pool.part(alike, count))
     return _move(policy, Choice(stop, pick), seen + policy.batch - launched, launched, flying)
 
 
@@ -65,9 +71,13 @@ def waits_for_all(policy: Policy) -> bool:
 
 
 def arm_names(policy: Policy, tasks: int, launches: int) -> NDArray[np.str_]:
-    """The `arm` of a Pool."""
-    names = np.array(policy.arms or [""])
-    return np.broadcast_to(names[np.arange(launches) % len(names)], (tasks, launches))
+    """The `arm` of a Pool. It is read-only."""
+    return _arms_in_turn(policy.arms, tasks, launches)
+
+
+@lru_cache(maxsize=256)
+def _arms_in_turn(arms: tuple[str, ...], tasks: int, launches: int) -> NDArray[np.str_]:
+    return np.broadcast_to(np.resize(arms or [""], launches), (tasks, launches))
 
 
 def _move(policy: Policy, choice: Choice, short: Ints, launched: Ints | int, flying: Ints) -> Move:
@@ -75,8 +85,12 @@ def _move(policy: Policy, choice: Choice, short: Ints, launched: Ints | int, fly
     left = policy.draws - launched
     done = choice.stop | ((flying == 0) & (left == 0))
     launch = np.minimum(np.minimum(short + policy.spare, policy.cap - flying), left)
-    settled = choice.stop & (choice.pick != ABSTAIN)
-    return Move(done, settled, choice.pick, np.maximum(launch, 0) * ~done)
+    return Move(done, _settled(choice), choice.pick, np.where(done, 0, np.maximum(launch, 0)))
+
+
+def _settled(choice: Choice) -> Flags:
+    settled: Flags = choice.stop & (choice.pick != ABSTAIN)
+    return settled
 
 
 def _whole_batches(policy: Policy, pool: Pool) -> Ints:

@@ -1,4 +1,4 @@
-"""A policy's settings as they are written down: in a line of text, and in a file."""
+"""A policy's settings as one line of text, such as `vote:n=8,deadline_ms=500`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,62 +8,12 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from runoff_replay.policies.rules import RULES
-from runoff_traces.documents import check_version, decode
 from runoff_traces.errors import InputError
-
-FORMAT_VERSION: Final = 2
 
 _TEXT: Final = re.compile(r"\s*[^\s:/\\]+: *\w+ *=")
 _THEN: Final = re.compile(r"\s+then\s+(?=[^\s,=]+:)")
 _SEPARATORS: Final = re.compile(r"[%,+=\s]")
 _HOW_TO_WRITE: Final = "Write it like vote:n=8,deadline_ms=500."
-
-
-class Setup(msgspec.Struct, frozen=True, kw_only=True):
-    """What a live run needs beside the policy, to behave as the recording did. It has no secret.
-
-    Attributes:
-        arms: Each arm's model, URL, prompt and settings. An only arm without a name is under "".
-        extract: The name of the extractor.
-        grade: The name of the grader, which says which answers count as equal.
-    """
-
-    arms: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict, name="arm_settings")
-    extract: str | None = None
-    grade: str | None = None
-
-    def document(self) -> dict[str, Any]:
-        """Its keys in a policy file. Whatever is not known is left out."""
-        return {key: value for key, value in msgspec.to_builtins(self).items() if value}
-
-
-class Envelope(Setup, frozen=True, kw_only=True):
-    """Whatever a policy file holds beside the policy's own settings."""
-
-    format_version: int = FORMAT_VERSION
-    input_sha256: dict[str, str] = {}
-    evidence: dict[str, Any] = {}
-
-
-def read_file(content: bytes, place: object) -> tuple[dict[str, Any], Envelope]:
-    """A file's policy settings, in today's version, and the rest. Raises InputError."""
-    fields = decode(content, dict[str, Any], place)
-    if "format_version" in fields:
-        check_version(content, FORMAT_VERSION, place)
-    envelope = decode(content, Envelope, place)
-    for key in Envelope.__struct_encode_fields__:
-        fields.pop(key, None)
-    if envelope.format_version == 1:
-        _keep_schedule(fields)
-    return fields, envelope
-
-
-def _keep_schedule(fields: dict[str, Any]) -> None:
-    """Version 1 drew a stopping vote one at a time, and its frozen evidence was taken so."""
-    rule = RULES.get(str(fields.get("rule")))
-    if rule is not None and rule.lacks is not None:
-        fields.setdefault("max_in_flight", 1)
 
 
 def is_text(given: object) -> bool:
