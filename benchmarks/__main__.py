@@ -16,6 +16,7 @@ from benchmarks import (
     ratio_coverage,
     reading,
     recording,
+    release,
     running,
     scaling,
     schedules,
@@ -43,6 +44,7 @@ ON_MADE_UP_DATA = {
     "scaling": scaling.by_size,
     "shapes": scaling.by_shape,
     "calling": calling.by_size,
+    "release": release.against_the_release,
 }
 PARTS = ON_REAL_DATA | ON_MADE_UP_DATA
 
