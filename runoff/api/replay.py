@@ -14,10 +14,11 @@ from runoff_replay.analyses.lineup import Request
 from runoff_replay.analyses.replay import Replay
 from runoff_replay.data.task_set import TaskSet, for_replay
 from runoff_replay.engine.sweep import Sweep
-from runoff_replay.policies.policy import AnyRule, Policy, as_policy
+from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS
+from runoff_replay.policies.settings import AnyRule
 from runoff_traces.files import as_path, sha256
 
 __all__ = ["Choice", "Policy", "Pool", "Replay", "Rule", "replay"]

@@ -18,9 +18,9 @@ from runoff_harness.serving.chat import chat_evaluation
 from runoff_harness.serving.door import client_key
 from runoff_harness.spec.arms import for_policy
 from runoff_harness.spec.options import MAX_N, whole
-from runoff_replay.policies.policy import Policy, as_policy, parse_policy_file
+from runoff_replay.policies.policy import Policy, as_policy
+from runoff_replay.policies.policy_file import PolicyFile
 from runoff_traces.errors import InputError
-from runoff_traces.files import read_bytes
 
 __all__ = ["serve"]
 
@@ -99,7 +99,7 @@ def _policies(options: ServeOptions) -> tuple[Policy, Policy | None]:
     policy = as_policy(given)
     if isinstance(given, Policy) or not Path(given).is_file():
         return policy, None
-    file = parse_policy_file(read_bytes(Path(given)), given)
+    file = PolicyFile.read(given)
     votes = any(stage.definition.needs_answer for stage in policy.stages)
     if file.evidence and votes and not (policy.setup.extract or options["extract"]):
         raise InputError(
@@ -110,7 +110,7 @@ def _policies(options: ServeOptions) -> tuple[Policy, Policy | None]:
         return policy, None
     from runoff_replay.analyses.prediction import baseline_of
 
-    return policy, baseline_of(file, given)
+    return policy, baseline_of(file)
 
 
 def _refuse_own_address(base_url: str, port: int) -> None:

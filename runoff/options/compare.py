@@ -7,7 +7,8 @@ from runoff.options.declare import File, Flag
 from runoff.options.replay import POOLS_HELP, ByOptions, PoolKind, SeedOptions, TaskSetOptions
 
 if TYPE_CHECKING:
-    from runoff_replay.policies.policy import AnyRule, Policy
+    from runoff_replay.policies.policy import Policy
+    from runoff_replay.policies.settings import AnyRule
     from runoff_traces.tables import Recording
 
 GateKind = Literal["bounds", "point"]

@@ -10,7 +10,8 @@ from runoff.options.load import ReadOptions
 from runoff.options.values import deadlines, items, whole_numbers
 
 if TYPE_CHECKING:
-    from runoff_replay.policies.policy import AnyRule, Policy
+    from runoff_replay.policies.policy import Policy
+    from runoff_replay.policies.settings import AnyRule
 
 PoolKind = Literal["prefix", "all"]
 POOLS_HELP = "Use each task's first n candidates (prefix), or the mean over every set of n (all)."
