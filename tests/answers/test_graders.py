@@ -115,6 +115,17 @@ def test_different_answers_are_wrong_and_vote_apart(one, other):
 
 
 @pytest.mark.parametrize(
+    ("dressed", "bare", "rival"), [("x=5", "5", "6"), ("y=5", "5", "6"), (r"50\%", "50", "0.5")]
+)
+def test_an_answer_votes_with_its_bare_value_which_is_how_models_mostly_differ(
+    dressed, bare, rival
+):
+    assert math(dressed, bare)
+    assert math(bare, dressed)
+    assert math_key(dressed) == math_key(bare) != math_key(rival)
+
+
+@pytest.mark.parametrize(
     ("answer", "reference", "correct"),
     [
         (r"50\%", "0.5", True),

@@ -31,6 +31,7 @@ _LOOSE: Final = re.compile(r"relation\(|other\(|words\(")
 _ROUNDED: Final = re.compile(r"\.\d{6}|%")
 
 
+@lru_cache(maxsize=4096)
 def plain_key(answer: str) -> str | None:
     """The answer's key if it can be made without algebra, and so without waiting."""
     return _plain_key(read_notation(answer))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import Final
 
 from runoff_harness.answers.keys import Latex
@@ -42,9 +43,8 @@ def number(output: str | None) -> str | None:
     """
     reply = conclusion(output or "")
     if mark := marked(reply):
-        value = _marked_number(mark)
-    else:
-        value = _unmarked_number(_INDEX.sub("", respelled(reply)).strip())
+        return _marked_number(mark)
+    value = _unmarked_number(_INDEX.sub("", respelled(reply)).strip())
     return None if value is None else spelled(value)
 
 
@@ -102,18 +102,24 @@ def extractor(how: str) -> Extractor:
             f"`extract` is {how}, and must be one of {listed(['auto', *EXTRACTORS], 6)}, "
             "or a regular expression with one (group)."
         )
-    return lambda output: next(reversed(pattern.findall(conclusion(output))), None)
+
+    def last_match(output: str) -> str | None:
+        found = pattern.findall(conclusion(output))
+        return found[-1] if found else None
+
+    return last_match
 
 
-def _marked_number(mark: str) -> Fraction | None:
+@lru_cache(maxsize=1024)
+def _marked_number(mark: str) -> str | None:
     """A mark that holds several numbers, or algebra, holds no number."""
     notation = read_notation(re.split(r"=|\\approx", mark)[-1])
-    if notation.number is not None:
-        return notation.number
-    found = list(NUMBER.finditer(notation.text))
-    if len(found) != 1 or _ALGEBRA.search(notation.text):
-        return None
-    return value_of(found[0])
+    value = notation.number
+    if value is None and not _ALGEBRA.search(notation.text):
+        found = list(NUMBER.finditer(notation.text))
+        if len(found) == 1:
+            value = value_of(found[0])
+    return None if value is None else spelled(value)
 
 
 def _unmarked_number(reply: str) -> Fraction | None:
@@ -145,4 +151,5 @@ def _in_bold(reply: str) -> re.Match[str] | None:
 
 
 def _last(reply: str) -> re.Match[str] | None:
-    return next(reversed(list(NUMBER.finditer(reply))), None)
+    found = list(NUMBER.finditer(reply))
+    return found[-1] if found else None

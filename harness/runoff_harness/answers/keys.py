@@ -6,6 +6,7 @@ policy, a resumed run and a replay all group the same answers.
 
 import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 
 import anyio
 
@@ -27,6 +28,7 @@ def text_key(answer: str) -> str:
     return answer
 
 
+@lru_cache(maxsize=4096)
 def number_key(answer: str) -> str:
     value = read_notation(answer).number
     return answer if value is None else spelled(value)
@@ -53,9 +55,13 @@ def vote_key(answer: object, how: VoteKey | None = None) -> str | None:
 
 async def vote_key_async(answer: object, how: VoteKey | None = None) -> str | None:
     """As `vote_key`, waiting in a thread. An answer was paid for, so this is not cancelled."""
-    chosen = _chosen(answer, how)
-    if chosen in (text_key, number_key) or (chosen is math_key and plain_key(_text(answer))):
-        return vote_key(answer, how)
+    text, chosen = _text(answer), _chosen(answer, how)
+    if not text:
+        return None
+    if chosen is text_key or chosen is number_key:
+        return chosen(text)
+    if chosen is math_key and (plain := plain_key(text)):
+        return plain
     with anyio.CancelScope(shield=True):
         key = await anyio.to_thread.run_sync(vote_key, answer, how)
     return key  # noqa: RET504  A type checker cannot know that this scope swallows nothing.

@@ -1,6 +1,7 @@
 """The letter that a reply chooses among the options of a multiple-choice question."""
 
 import re
+from functools import lru_cache
 from typing import Final
 
 from runoff_harness.answers.marks import marked
@@ -41,7 +42,7 @@ _DENIAL: Final = re.compile(r"\b(?:not|none|neither|cannot|wrong|incorrect)\b|n'
 def chosen_letter(text: str) -> str | None:
     """The letter that is marked, or else the last one stated, or else that of the last line."""
     mark = marked(text)
-    if mark and (letter := _opening(_plain(mark)) or _stated(_plain(mark))):
+    if mark and (letter := _marked_letter(mark)):
         return letter
     lines = [line for line in map(_plain, text.splitlines()) if line]
     if not lines:
@@ -54,6 +55,12 @@ def chosen_letter(text: str) -> str | None:
     if len(lines[-1]) <= len("(A).") and (letter := _opening(lines[-1])):
         return letter
     return None if _opening(lines[-1]) else _only_mention(lines[-1])
+
+
+@lru_cache(maxsize=1024)
+def _marked_letter(mark: str) -> str | None:
+    plain = _plain(mark)
+    return _opening(plain) or _stated(plain)
 
 
 def _plain(text: str) -> str:

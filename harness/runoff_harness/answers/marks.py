@@ -5,6 +5,7 @@ import re
 from typing import Final
 
 _BOX: Final = re.compile(r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*+")
+_FLAT_ARGUMENT: Final = re.compile(r"\{([^{}\\]*+)\}")
 _BRACE: Final = re.compile(r"\\.|[{}]", re.DOTALL)
 _BARE_ARGUMENT: Final = re.compile(r"(?:[^\s$\\]|\\[a-zA-Z])++")
 _EMPTY: Final = re.compile(r"(?:[\s{}.?~]|\\[,;:! ]|\\(?:text|q?quad|[lc]?dots|phantom\{\w*\}))*+")
@@ -41,12 +42,17 @@ def marked(text: str) -> str | None:
 
 
 def _argument(text: str, start: int, end: int) -> str | None:
+    if flat := _FLAT_ARGUMENT.match(text, start, end):
+        return flat[1]
     if not text.startswith("{", start):
         bare = _BARE_ARGUMENT.match(text, start, end)
         return bare[0].rstrip(".,") if bare else ""
     depth = 0
     for brace in _BRACE.finditer(text, start, end):
-        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if brace[0] == "{":
+            depth += 1
+        elif brace[0] == "}":
+            depth -= 1
         if not depth:
             return text[start + 1 : brace.start()]
     return None

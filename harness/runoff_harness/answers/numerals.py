@@ -85,9 +85,11 @@ def is_writable(value: Fraction) -> bool:
 
 def spelled(value: Fraction) -> str:
     """As a decimal if it has one, or else as a fraction in lowest terms."""
+    if value.denominator == 1:
+        return str(value.numerator)
     places = value.denominator.bit_length()
     scaled = value * 10**places
-    if value.denominator == 1 or scaled.denominator != 1 or places > MAX_DIGITS:
+    if scaled.denominator != 1 or places > MAX_DIGITS:
         return str(value)
     return f"{Decimal(f'{scaled}e-{places}'):f}".rstrip("0")
 

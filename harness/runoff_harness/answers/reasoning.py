@@ -15,7 +15,8 @@ _THINKING: Final = (
 def conclusion(output: str) -> str:
     """What follows the last block of thinking. It is empty if the thinking never ended."""
     for opening, closing in _THINKING:
-        output = output.rpartition(closing)[2]
+        if closing in output:
+            output = output.rpartition(closing)[2]
         if opening in output:
             return ""
     return output
