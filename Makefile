@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A worker keeps neighbouring tests, so that their fixtures and imports are made only once.
+ON_EVERY_CORE := -n auto --dist worksteal
+# Many tests start Python, which would otherwise compile Runoff again each time.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lowest integration lint benchmarks
 
@@ -7,14 +11,14 @@ demo: .venv/.runtime
 	$(BIN)/runoff demo
 
 test: .venv/.development
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest $(ON_EVERY_CORE)
 
 # The pins override what the test tools ask for, so that it is our own bounds that are tested.
 lowest: .venv/.development
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/lowest
 	$(BIN)/python scripts/lowest.py > .venv/lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python .venv/lowest --override .venv/lowest/pins.txt --editable '.[test]'
-	.venv/lowest/bin/pytest -n auto
+	.venv/lowest/bin/pytest $(ON_EVERY_CORE)
 
 integration: .venv/.development
 	$(BIN)/pytest -m integration

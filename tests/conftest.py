@@ -15,6 +15,21 @@ settings.load_profile("quick")
 os.environ["RUNOFF_CACHE"] = "off"
 # A shell starts background jobs with Ctrl-C ignored, and a test's children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a worker, so more threads only contend.
+    os.environ.update(POLARS_MAX_THREADS="1", OPENBLAS_NUM_THREADS="1")
+# The clients that the tests import make millions of objects, and all of them stay.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_ignore_collect(collection_path, config):
+    """The quick tests need not import what only the integration tests use."""
+    if collection_path.name == "integration" and config.option.markexpr == "not integration":
+        return True
+    return None
 
 
 @pytest.fixture(params=["asyncio", "trio"])
