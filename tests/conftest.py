@@ -21,10 +21,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a worker, so more threa
 gc.set_threshold(50_000)
 
 
-def pytest_collection_finish():
-    gc.freeze()
-
-
 def pytest_ignore_collect(collection_path, config):
     """The quick tests need not import what only the integration tests use."""
     if collection_path.name == "integration" and config.option.markexpr == "not integration":

@@ -200,10 +200,16 @@ def _about_the_vote(
         return f'"{text[:_LONGEST_ANSWER]}…"' if len(text) > _LONGEST_ANSWER else f'"{text}"'
 
     leader, *rivals = tally
-    against = listed((f"{named(rival)} with {support(rival)}" for rival in rivals), _MOST_RIVALS)
-    outcome = f"{'won' if has_winner else 'led'} with {support(leader)}"
-    yield f"In the vote, {named(leader)} {outcome}{f', against {against}' if rivals else ''}."
-    if has_winner and rivals and support(rivals[0]) == support(leader):
+    others = listed((f"{named(rival)} with {support(rival)}" for rival in rivals), _MOST_RIVALS)
+    against = f", against {others}" if rivals else ""
+    is_tied = bool(rivals) and support(rivals[0]) == support(leader)
+    if has_winner:
+        yield f"In the vote, {named(leader)} won with {support(leader)}{against}."
+    elif is_tied:
+        yield f"The vote was tied: {named(leader)} with {support(leader)}{against}."
+    else:
+        yield f"In the vote, {named(leader)} led with {support(leader)}{against}."
+    if has_winner and is_tied:
         yield "A tie goes to the answer that was drawn first."
     elif has_winner and rivals and stage.name == "window_vote" and rivals[0].votes > leader.votes:
         yield f"A whole batch of {stage.window} agreed on it, which ends the vote."

@@ -161,7 +161,7 @@ def frozen_figures(file: PolicyFile) -> Figures:
         ) from None
 
 
-def baseline_of(file: PolicyFile, place: object = None) -> Policy | None:
+def baseline_of(file: PolicyFile) -> Policy | None:
     """The policy that `decide` held the file's policy against. None in a file written by hand."""
     frozen = file.evidence.get("baseline")
     if not isinstance(frozen, dict):

@@ -19,5 +19,8 @@ def barely_late(overdue_ms: Floats, lag_ms: Floats, together: int) -> Flags:
 
 
 def lag_finding(tasks: int) -> Finding:
-    said = f"Event-loop lag could have changed a deadline's pick on {counted(tasks, 'task')}."
+    said = (
+        "The recording process was busy enough to delay some times, which could have changed "
+        f"what a deadline picks on {counted(tasks, 'task')}."
+    )
     return warning("loop_lag", said, tasks)

@@ -17,8 +17,8 @@ from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
-from runoff_replay.policies.settings import AnyRule as AnyRule
 from runoff_replay.policies.settings import (
+    AnyRule,
     check_stage_count,
     checked,
     checked_arms,
@@ -329,10 +329,6 @@ def as_policy(given: Policy | str | os.PathLike[str], rules: Iterable[AnyRule] =
 def parse_policy(content: bytes, place: str, rules: Iterable[AnyRule] = ()) -> Policy:
     """A policy from its JSON. Raises InputError if this release cannot run it."""
     return Policy.from_file(PolicyFile.parse(content, place), rules)
-
-
-def parse_policy_file(content: bytes, place: object) -> PolicyFile:
-    return PolicyFile.parse(content, str(place))
 
 
 def deepest(policies: Iterable[Policy]) -> dict[str | None, int]:
