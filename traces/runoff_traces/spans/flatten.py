@@ -30,12 +30,23 @@ from runoff_traces.spans.columns import (
 )
 from runoff_traces.spans.fields import fields_of, identities
 from runoff_traces.spans.packed_usage import PACKED_COUNTS, unpack
+from runoff_traces.spans.reading import Parsed
 from runoff_traces.spans.shapes import Sample, Shapes
 from runoff_traces.spellings import DETAILS, PACKED_USAGE, QUOTED, looks_like_usage
 from runoff_traces.tables import TOKEN_COLUMNS
 
 _MOST_KEYS_REMEMBERED: Final = 2_000
-_INTERPRETED: Final = {*PACKED_USAGE, *QUOTED, v.FINISH_REASONS}
+_BATCH_BYTES: Final = 256 << 10
+# Lines have the same shape only if they agree in these, which are interpreted or take few values.
+_OF_SHAPE: Final = {
+    *PACKED_USAGE,
+    *QUOTED,
+    v.FINISH_REASONS,
+    v.ROLE,
+    v.OUTCOME,
+    v.OPERATION,
+    v.PROVIDER,
+}
 _KINDS: Final[dict[pl.DataType, tuple[type, str]]] = {
     COUNT: (int, "a count"),
     NUMBER: (float, "a number"),
@@ -57,19 +68,22 @@ class Flattener:
         self.unread_usage: set[str] = set()  # Attributes that look like usage, and are not read.
         self.keys: set[str] = set()  # The attributes that were seen, for suggesting a mapping.
         self._batches: list[pl.DataFrame] = []
-        self._shapes = Shapes(self._sample)
+        self._waiting: list[ResourceSpans] = []  # For the next batch.
+        self._waiting_bytes = 0
+        self.shapes = Shapes(self._sample)  # The lines that it takes are in the frame too.
         self._resources: list[Resource] = []  # Each with its scope's name as one more attribute.
         self._resource_rows: dict[tuple[bytes, str], int] = {}
 
-    def add(self, resources: Iterable[ResourceSpans]) -> None:
+    def add(self, parsed: Parsed) -> None:
         """Raises InputError for an attribute that is not of its type."""
-        self._batches.append(self._rows(resources))
+        self._waiting += parsed.resources
+        self._waiting_bytes += parsed.size
+        if self._waiting_bytes >= _BATCH_BYTES:
+            self._end_batch()
 
-    def add_common_lines(self, content: bytes) -> bytes:
-        """Add the lines of OTLP JSON that have a common shape. The rest are returned, to parse."""
-        frames, rest = self._shapes.read(content)
-        self._batches += frames
-        return rest
+    def _end_batch(self) -> None:
+        self._batches.append(self._rows(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
 
     def _sample(self, line: bytes) -> Sample | None:
         try:
@@ -85,7 +99,7 @@ class Flattener:
         filled = set(row.columns)
         columns = {
             key: [name for column in self._sources if (name := _cell(column, key)) in filled]
-            for key in keys - _INTERPRETED
+            for key in keys - _OF_SHAPE
             if key in self._wanted or not looks_like_usage(key)
         }
         return Sample(row, columns)
@@ -108,11 +122,10 @@ class Flattener:
     def frame(self) -> pl.DataFrame:
         """The spans, with only the columns that some of them have.
 
-        Raises InputError for an id, a time or a count that cannot be one.
+        Raises InputError for an id, a time or a count that cannot be one, and UnfitValueError.
         """
-        if not self._batches:
-            self.add(())
-        own = pl.concat(self._batches, how="diagonal", rechunk=True)
+        self._end_batch()
+        own = pl.concat([*self.shapes.frames(), *self._batches], how="diagonal", rechunk=True)
         shared = self._attributes(self._resources, lambda _: "a resource")
         holders = own, pl.DataFrame([values.gather(own["resource"]) for values in shared])
         spellings = {

@@ -1,18 +1,21 @@
 """Spans regrouped into partitions of whole tasks, so that memory holds one partition at a time."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
+from pathlib import Path
 from typing import Final, Self
 
 import polars as pl
 
+from runoff_traces.errors import InputError
 from runoff_traces.mapping import Names
 from runoff_traces.spans import reading
 from runoff_traces.spans.flatten import Flattener
 from runoff_traces.spans.migration import migrated
+from runoff_traces.spans.shapes import UnfitValueError
 
 PARTITION_SPANS: Final = 150_000
 
@@ -21,15 +24,15 @@ SegmentCounts = Counter[tuple[str, int]]  # Spans by run id and segment.
 
 @dataclass(frozen=True, slots=True)
 class Packed:
-    """Flattened spans, compressed, with what is needed to route them without unpacking."""
+    """Flattened spans, with what is needed to route them."""
 
-    content: bytes
+    spans: pl.DataFrame
     traces: pl.DataFrame  # trace, task_id, start_ns, spans
     counts: SegmentCounts
     roles: frozenset[str]
     keys: frozenset[str] = frozenset()
     unread_usage: frozenset[str] = frozenset()
-    torn: bool = False
+    torn: tuple[Path, ...] = ()  # The files whose last line was cut short.
 
     @classmethod
     def of(cls, spans: pl.DataFrame) -> Self:
@@ -39,40 +42,46 @@ class Packed:
         traces = spans.group_by("trace", task_id=task_id).agg(
             pl.col("start_ns").min(), spans=pl.len()
         )
-        content = io.BytesIO()
-        spans.write_ipc(content, compression="lz4")
         roles = frozenset(spans["role"].drop_nulls().unique() if "role" in spans else ())
-        return cls(content.getvalue(), traces, count_by_segment(spans), roles)
+        return cls(spans, traces, count_by_segment(spans), roles)
 
 
 @dataclass(frozen=True, slots=True)
 class Partition:
     """Every span of some traces, which hold every span of some tasks."""
 
-    shares: Sequence[tuple[bytes, pl.Series | None]]  # A pack, and which traces if not all.
+    shares: Sequence[tuple[pl.DataFrame, pl.Series | None]]  # A pack, and which traces if not all.
 
     def spans(self) -> pl.DataFrame:
-        def share(content: bytes, traces: pl.Series | None) -> pl.DataFrame:
-            spans = pl.read_ipc(content)
+        def share(spans: pl.DataFrame, traces: pl.Series | None) -> pl.DataFrame:
             return spans if traces is None else spans.filter(spans["trace"].is_in(traces.implode()))
 
         return pl.concat(starmap(share, self.shares), how="diagonal", rechunk=True)
 
 
-def pack(part: reading.Part, names: Names) -> Packed:
-    """Parse a part of a file. This is most of the work of reading, and runs on any worker."""
-    flattener, torn = Flattener(part.path, names), False
-    for parsed in reading.parse(part, flattener.add_common_lines):
-        flattener.add(parsed.resources)
-        torn |= parsed.torn
-    spans = migrated(part.path, flattener.frame())
+def pack(parts: Sequence[reading.Part], names: Names) -> list[Packed]:
+    """Parse some parts of files. This is most of the work of reading, and runs on any worker."""
+    with suppress(InputError, UnfitValueError):
+        return [_packed(parts, names, by_shape=True)]
+    # The parser reads any value. Given one part at a time, it also names the file of a fault.
+    return [_packed([part], names, by_shape=False) for part in parts]
+
+
+def _packed(parts: Sequence[reading.Part], names: Names, *, by_shape: bool) -> Packed:
+    flattener, torn = Flattener(parts[0].path, names), []
+    for part in parts:
+        for parsed in reading.parse(part, flattener.shapes.sift if by_shape else bytes):
+            flattener.add(parsed)
+            if parsed.torn:
+                torn.append(part.path)
+    spans = migrated(parts[0].path, flattener.frame())
     if "logfire_type" in spans:  # A placeholder that Logfire sends when a span starts.
         spans = spans.filter(pl.col("logfire_type").ne_missing("pending_span"))
     if "untimed" in spans:
         spans = spans.with_columns(end_ns=pl.when(pl.col("untimed").is_null()).then("end_ns"))
     packed = Packed.of(spans.drop("logfire_type", "untimed", strict=False))
     keys, unread = frozenset(flattener.keys), frozenset(flattener.unread_usage)
-    return replace(packed, keys=keys, unread_usage=unread, torn=torn)
+    return replace(packed, keys=keys, unread_usage=unread, torn=tuple(torn))
 
 
 def partitions(packs: list[Packed]) -> Iterator[Partition]:
@@ -80,7 +89,7 @@ def partitions(packs: list[Packed]) -> Iterator[Partition]:
     index = pl.concat(
         pack.traces.with_columns(pack=pl.lit(n, pl.UInt32)) for n, pack in enumerate(packs)
     )
-    contents = dict(enumerate(pack.content for pack in packs))
+    contents = dict(enumerate(pack.spans for pack in packs))
     packs.clear()
     routes = _routes(index) if index["spans"].sum() > PARTITION_SPANS else None
     del index

@@ -13,9 +13,11 @@ from runoff_traces.formats import Format
 from runoff_traces.otlp_json import ResourceSpans
 from runoff_traces.readers import otlp
 from runoff_traces.readers.jaeger import parse_jaeger
+from runoff_traces.spans.shapes import may_have_shapes
 
 PART_BYTES: Final = 16 << 20
-_BLOCK_BYTES: Final = PART_BYTES  # Matched at a time. Each block has a fixed cost for each shape.
+_BLOCK_BYTES: Final = 8 << 20  # Sifted at a time. Each block has a fixed cost for each shape.
+_SMALLEST_WITH_SHAPES: Final = 2 << 20
 _BATCH_BYTES: Final = 512 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
 
 
@@ -25,22 +27,38 @@ class Part:
 
     path: Path
     format: Format
+    size: int  # In bytes, as it is stored.
     span: range | None = None
+    has_shapes: bool = False  # Few of its lines are likely to need the parser.
 
 
 @dataclass(frozen=True, slots=True)
 class Parsed:
     resources: list[ResourceSpans]
+    size: int  # Of their JSON, in bytes.
     torn: bool = False  # The file's last line was cut short, and is left out.
 
 
 def parts(path: Path, file_format: Format) -> list[Part]:
-    if file_format is Format.JAEGER or is_gzip(path) or not otlp.has_lines(head(path)):
-        return [Part(path, file_format)]
-    every_byte = range(path.stat().st_size)
-    return [
-        Part(path, file_format, every_byte[at : at + PART_BYTES]) for at in every_byte[::PART_BYTES]
-    ]
+    size = path.stat().st_size
+    if file_format is Format.JAEGER or is_gzip(path) or not otlp.has_lines(start := head(path)):
+        return [Part(path, file_format, size)]
+    has_shapes = size > _SMALLEST_WITH_SHAPES and may_have_shapes(start)
+    spans = (range(size)[at : at + PART_BYTES] for at in range(0, size, PART_BYTES))
+    return [Part(path, file_format, len(span), span, has_shapes) for span in spans]
+
+
+def bundles(every_part: Sequence[Part], parts_worth: int) -> list[list[Part]]:
+    """Neighbouring parts in groups, each as large as about so many whole parts."""
+    found: list[list[Part]] = []
+    room = 0
+    for part in every_part:
+        if room <= 0:
+            found.append([])
+            room = parts_worth * PART_BYTES
+        found[-1].append(part)
+        room -= part.size
+    return found
 
 
 def parse(part: Part, sift: Callable[[bytes], bytes] = bytes) -> Iterator[Parsed]:
@@ -56,12 +74,14 @@ def parse(part: Part, sift: Callable[[bytes], bytes] = bytes) -> Iterator[Parsed
             except InputError:  # Only now is it worth counting the lines that come before.
                 yield _lines(path, content, 1 + lines_before(path, start), is_last)
     elif part.format is Format.JAEGER:
-        yield Parsed(parse_jaeger(path, read_bytes(path)))
+        content = read_bytes(path)
+        yield Parsed(parse_jaeger(path, content), len(content))
     elif otlp.has_lines(head(path)):
         for line, content in line_blocks(path, _BATCH_BYTES):
             yield _lines(path, content, line, is_last=not content.endswith(b"\n"))
     else:
-        yield Parsed(otlp.parse_documents(path, read_bytes(path)))
+        content = read_bytes(path)
+        yield Parsed(otlp.parse_documents(path, content), len(content))
 
 
 def locate(paths: Sequence[Path], span: int) -> str:
@@ -87,4 +107,4 @@ def _batches(path: Path, content: bytes, is_last: bool) -> Iterator[Parsed]:
 def _lines(path: Path, content: bytes, line: int, is_last: bool) -> Parsed:
     whole, _, tail = content.rstrip().rpartition(b"\n") if is_last else (b"", b"", b"")
     torn = is_torn(tail)
-    return Parsed(otlp.parse_lines(path, whole if torn else content, line), torn)
+    return Parsed(otlp.parse_lines(path, whole if torn else content, line), len(content), torn)

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Final
 
@@ -25,10 +26,11 @@ from runoff_traces.spans.services import with_grades_of_parts, with_tasks_apart
 from runoff_traces.spans.tabulate import tabulate
 from runoff_traces.tables import Origin, Recording
 from runoff_traces.vocabulary import Outcome
-from runoff_traces.workers import overlapped, processes, spread
+from runoff_traces.workers import overlapped, processes
 
 _ID: Final = ("trace", "span")
 _BYTES_WORTH_A_PROCESS: Final = 24 << 20
+_SHAPES_ARE_CHEAPER: Final = 20
 
 
 def read_runs(
@@ -39,14 +41,11 @@ def read_runs(
     files = {path: Format.OTLP for folder in folders for path in folder.span_files()} | {**files}
     if executor:  # Its workers may have another working directory.
         files = {path.absolute(): kind for path, kind in files.items()}
-    parts = [part for path, kind in files.items() for part in reading.parts(path, kind)]
-    worth = sum(path.stat().st_size for path in files) // _BYTES_WORTH_A_PROCESS
-    with nullcontext(executor) if executor else processes(min(worth, len(parts))) as workers:
-        packs = list(spread(partial(pack, names=names), parts, workers))
+    packs = _packs(files, names, executor)
 
     keys = frozenset[str]().union(*(packed.keys for packed in packs))
     unread = frozenset[str]().union(*(packed.unread_usage for packed in packs))
-    torn = [part.path for part, packed in zip(parts, packs, strict=True) if packed.torn]
+    torn = [path for packed in packs for path in packed.torn]
     delivered: SegmentCounts = sum((packed.counts for packed in packs), Counter())
     packs += [Packed.of(markers) for folder in folders for markers in folder.markers(delivered)]
     count = int(sum(packed.traces["spans"].sum() for packed in packs))
@@ -81,6 +80,17 @@ def read_runs(
         if run in services:
             runs[run] = with_grades_of_parts(runs[run], homes[run])
     return runs
+
+
+def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None) -> list[Packed]:
+    """The parser holds the interpreter, so it needs processes. Matching shapes mostly does not."""
+    parts = [part for path, kind in files.items() for part in reading.parts(path, kind)]
+    cost = sum(part.size / _SHAPES_ARE_CHEAPER if part.has_shapes else part.size for part in parts)
+    worth = min(int(cost // _BYTES_WORTH_A_PROCESS), len(parts))
+    with nullcontext(executor) if executor else processes(worth) as workers:
+        # Each bundle learns the shapes afresh, and two threads need few bundles to stay busy.
+        bundles = reading.bundles(parts, 1 if workers or len(parts) < 12 else 3)
+        return list(chain.from_iterable(overlapped(partial(pack, names=names), bundles, workers)))
 
 
 def _hint(unread: frozenset[str]) -> str:

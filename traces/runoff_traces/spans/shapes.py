@@ -1,24 +1,25 @@
-"""Lines that differ only in their values, read with one pattern instead of a JSON parser.
+"""Lines that differ only in their values, read by comparing bytes instead of by a JSON parser.
 
-A run writes one span a line, in a few shapes that recur. Matching a line against the shape of one
-that the parser has read takes a third of the time. Whatever fits no shape is left to the parser.
+A run writes one span a line, in a few shapes that recur. Matching many lines against the shape of
+one that the parser has read is several times faster. Whatever fits no shape is left to the parser.
 """
 
-import io
+import random
 import re
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Final
 
 import msgspec
+import numpy as np
 import polars as pl
 
-FEWEST_LINES: Final = 50  # With fewer, the parser is faster.
-_MOST_SHAPES: Final = 64
-# A shape that leaves this share of the lines is a miss. Where every line differs, trying soon ends.
-_POOR_FIT: Final = 0.95
-_MOST_MISSES: Final = 4
+from runoff_traces.spans.line_block import LONGEST_VALUE, LineBlock, Positions, Template
+
+FEWEST_LINES: Final = 1_000  # For a shape to be learned from a block. Else the parser is faster.
+_RAREST_SHARE: Final = 0.005  # A shape that fewer of a block's lines have is a miss.
+_MOST_MISSES: Final = 6  # Where every line differs, trying soon ends.
+_LINES_TRIED: Final = 64  # In each block, for a shape that is not known yet.
 _LONGEST_LINE: Final = 8_000
 
 _SPANS: Final = b'"spans":[{'
@@ -44,6 +45,10 @@ _FITS: Final = {
 }
 
 
+class UnfitValueError(Exception):
+    """A line had a known shape, but a value that only the parser can read or find fault with."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One span as the parser read it."""
@@ -56,115 +61,119 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class _Shape:
-    head: bytes  # What comes before the span. Comparing it is quicker than matching it.
-    pattern: re.Pattern[bytes]
+    template: Template
     row: pl.DataFrame
-    columns: list[list[str]]  # Those that each of the pattern's groups fills.
+    columns: dict[int, list[str]]  # Those that each value fills, by the piece that comes before it.
+    tables: list[bytes] = field(default_factory=list)  # The values of the lines that were taken.
 
-    def read(self, lines: list[bytes]) -> tuple[pl.DataFrame | None, list[bytes]]:
-        """The rows of the lines that have this shape, and the other lines."""
-        head, start, fullmatch = self.head, len(self.head), self.pattern.fullmatch
-        matches = [fullmatch(line, start) if line.startswith(head) else None for line in lines]
+    def keep(self, block: LineBlock, places: Positions) -> None:
+        before = np.array(list(self.columns))
+        sizes = np.array([[len(self.template[piece])] for piece in self.columns])
         # No value holds a quote, so quotes can separate them for Polars' reader.
-        rows = [b'"'.join(match.groups()) for match in matches if match]
-        if not rows:
-            return None, lines
+        self.tables.append(block.table(places[before] + sizes, places[before + 1], '"'))
+
+    def frame(self) -> pl.DataFrame:
+        schema = self.row.schema
         try:
-            values = _columns(b"\n".join(rows))
-            filled = [
-                text.cast(self.row[name].dtype).alias(name)
-                for names, text in zip(self.columns, values, strict=True)
+            values = _columns(b"".join(self.tables))
+            filled = {
+                name: text.cast(schema[name])
+                for names, text in zip(self.columns.values(), values, strict=True)
                 for name in names
-            ]
+            }
         except (pl.exceptions.PolarsError, msgspec.DecodeError):
-            return None, lines  # The parser reads such a value, or says what is wrong with it.
-        same = self.row.drop(column.name for column in filled)
-        filled += [column.new_from_index(0, len(rows)) for column in same]
-        others = [line for line, match in zip(lines, matches, strict=True) if not match]
-        return pl.DataFrame(filled), others
+            raise UnfitValueError from None
+        for column in filled.values():
+            if column.dtype.is_float() and not column.is_finite().all():  # JSON has no NaN.
+                raise UnfitValueError
+        for name in schema.keys() - filled.keys():
+            filled[name] = self.row[name].new_from_index(0, len(values[0]))
+        return pl.DataFrame(filled)
 
 
 class Shapes:
-    """The shapes met so far in one file."""
+    """The shapes met so far, and the lines that had them."""
 
     def __init__(self, sample_of: Callable[[bytes], Sample | None]) -> None:
         """`sample_of` parses a line, and gives None unless it holds exactly one valid span."""
         self._sample_of = sample_of
-        self._by_quotes: dict[int, list[_Shape]] = defaultdict(list)
-        self._tries = 0
+        self._known: dict[Template, _Shape] = {}
+        self._misses = 0
 
-    def read(self, content: bytes) -> tuple[list[pl.DataFrame], bytes]:
-        """Rows for the lines that have a common shape, and the rest of the lines."""
-        if not 0 <= content.find(b"\n") <= _LONGEST_LINE:
-            return [], content
-        alike: dict[int, list[bytes]] = defaultdict(list)
-        *whole, last = io.BytesIO(content).readlines()
-        for line in whole:
-            alike[line.count(b'"')].append(line)
-        frames: list[pl.DataFrame] = []
-        others = []
-        for quotes, lines in alike.items():
-            others += self._read_alike(self._by_quotes[quotes], lines, frames)
-        return frames, b"".join([*others, last])  # The last line may be torn, so it stays last.
+    def sift(self, content: bytes) -> bytes:
+        """Take the lines that have a common shape, and return the others."""
+        if not self._known and self._misses >= _MOST_MISSES:
+            return content
+        block = LineBlock(content)
+        if self._known and block.takeable:
+            self._take(block, list(self._known))
+        if block.takeable >= FEWEST_LINES:
+            self._learn(block)
+        return block.rest()
 
-    def _read_alike(
-        self, shapes: list[_Shape], lines: list[bytes], frames: list[pl.DataFrame]
-    ) -> list[bytes]:
-        """Add to `frames` with the known shapes and then with new ones. Returns the other lines."""
-        known, misses = iter(shapes.copy()), 0
-        while len(lines) >= FEWEST_LINES and misses < _MOST_MISSES:
-            shape = next(known, None) or self._learn(lines[len(lines) // 2])
-            if shape is None:
-                break
-            rows, rest = shape.read(lines)
-            if rows is not None:
-                frames.append(rows)
-            if len(rest) > _POOR_FIT * len(lines):
-                misses += 1
-            elif not any(shape is other for other in shapes):
-                shapes.append(shape)
-            lines = rest
-        return lines
+    def frames(self) -> list[pl.DataFrame]:
+        """A row for each line that was taken. Raises UnfitValueError."""
+        return [shape.frame() for shape in self._known.values() if shape.tables]
 
-    def _learn(self, line: bytes) -> _Shape | None:
-        self._tries += 1
-        if self._tries > _MOST_SHAPES or len(line) > _LONGEST_LINE or b'\\"' in line:
-            return None
-        if line.count(_SPANS) != 1 or any(nested in line for nested in _NESTED):
-            return None
-        sample = self._sample_of(line)
-        return _shape(line, sample) if sample else None
+    def _learn(self, block: LineBlock) -> None:
+        for number in random.Random(0).choices(range(block.takeable), k=_LINES_TRIED):
+            if self._misses >= _MOST_MISSES:
+                return
+            if not (block.is_left(number) and _is_plain(line := block.line(number))):
+                continue
+            taken = 0
+            if (sample := self._sample_of(line)) and (shape := _shape(line, sample)):
+                self._known.setdefault(shape.template, shape)
+                taken = self._take(block, [shape.template])
+            if taken <= _RAREST_SHARE * block.takeable:
+                self._misses += 1
+
+    def _take(self, block: LineBlock, templates: Sequence[Template]) -> int:
+        taken = 0
+        for template, places in block.take(templates):
+            self._known[template].keep(block, places)
+            taken += places.shape[1]
+        return taken
+
+
+def may_have_shapes(start: bytes) -> bool:
+    """Whether nearly all of a file that starts like this can be read by the shapes of its lines."""
+    lines = start.split(b"\n")[:-1]
+    return sum(map(len, filter(_is_plain, lines))) > 0.8 * len(start)
+
+
+def _is_plain(line: bytes) -> bool:
+    if len(line) > _LONGEST_LINE or line.count(b'"spanId":"') != 1 or _SPANS not in line:
+        return False
+    return not any(nested in line for nested in _NESTED)
 
 
 def _shape(line: bytes, sample: Sample) -> _Shape | None:
-    pieces, columns = [], []
-    start = done = line.index(_SPANS)
+    pieces: list[bytes] = []
+    columns = {}
+    done, schema = 0, sample.row.schema
     seen: set[str] = set()
-    for found in _VALUE.finditer(line, start):
+    for found in _VALUE.finditer(line, line.index(_SPANS)):
         if found["name"]:
             group, names = "field", [_FIELDS[found["name"]]]
         else:
             group = "number" if found["number"] else "text"
             known = sample.columns.get(found["key"].decode())
-            if known is None or any(sample.row[n].dtype not in _FITS[found["kind"]] for n in known):
+            if known is None or any(schema[name] not in _FITS[found["kind"]] for name in known):
                 continue
             names = known
         if seen.intersection(names):  # A name is there twice, as when the scope comes last.
             return None
+        if len(found[group]) >= LONGEST_VALUE or found[group].endswith(b"\\"):
+            return None
         seen.update(names)
-        value = rb"[-+.\deE]++" if group == "number" else rb'[^"]*+'
-        pieces.append(re.escape(line[done : found.start(group)]))
-        done = found.end(group)
         if names:
-            pieces.append(b"(%b)" % value)
-            columns.append(names)
-        else:
-            pieces.append(value)
+            columns[len(pieces)] = names
+        pieces.append(line[done : found.start(group)])
+        done = found.end(group)
     if not seen >= {"trace", "span", "name"}:
         return None
-    return _Shape(
-        line[:start], re.compile(b"".join(pieces) + re.escape(line[done:])), sample.row, columns
-    )
+    return _Shape((*pieces, line[done:]), sample.row, columns)
 
 
 def _columns(table: bytes) -> list[pl.Series]:
