@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks import (
     calling,
+    commands,
     deciding,
     grading,
     ratio_coverage,
@@ -44,6 +45,7 @@ ON_MADE_UP_DATA = {
     "scaling": scaling.by_size,
     "shapes": scaling.by_shape,
     "calling": calling.by_size,
+    "commands": commands.by_size,
     "release": release.against_the_release,
 }
 PARTS = ON_REAL_DATA | ON_MADE_UP_DATA
