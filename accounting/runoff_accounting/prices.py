@@ -52,7 +52,7 @@ class Schedule(NamedTuple):
     is_ceiling: bool = True  # It is no higher.
 
 
-class Cost(NamedTuple):
+class Cost(msgspec.Struct, frozen=True, gc=False):
     usd: Decimal
     is_exact: bool  # If not, some rate is missing, and `usd` is a lower bound.
 
@@ -111,9 +111,11 @@ class Tariff:
         if not schedule.is_floor:
             return Cost(Decimal(0), is_exact=False)
         card = reached[0] if is_sum else reached[-1]
-        has_rates = all(name in card.adds for name, count in counts.items() if count)
+        has_rates = counts.keys() <= card.adds.keys() or not any(
+            count for name, count in counts.items() if name not in card.adds
+        )
         is_exact = schedule.is_ceiling and has_rates and card is reached[-1]
-        return Cost(self.usd(charge(card.adds, counts)), is_exact)
+        return Cost(Decimal(charge(card.adds, counts)).scaleb(-self.scale, EXACT), is_exact)
 
     def cost_usd(self, *names: str | None, **counts: int) -> Decimal | None:
         """The cost of one call at the standard service tier, or None without a price."""

@@ -7,6 +7,7 @@ import re
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Final
 
 import httpx2
@@ -15,7 +16,7 @@ from runoff_traces.errors import InputError
 
 _PATH: Final = "/chat/completions"
 _HEADER_NAME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_OWN_HEADERS: Final = ("content-length", "content-type", "transfer-encoding")
+_OWN_HEADERS: Final = ("accept-encoding", "content-length", "content-type", "transfer-encoding")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +56,7 @@ class Address:
     @property
     def headers(self) -> dict[str, str]:
         """All that go with a request. The user's own come last, so they can replace the key."""
-        headers = {"content-type": "application/json"}
+        headers = {"content-type": "application/json", "accept": "*/*", "user-agent": "runoff"}
         if self.url.userinfo:
             credentials = f"{self.url.username}:{self.url.password}".encode()
             headers["authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
@@ -121,6 +122,7 @@ def _may_have_openai_key(url: httpx2.URL) -> bool:
     )
 
 
+@lru_cache(64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Final, Self, TypeVar
 
+import httpx2
 import msgspec
 
 from runoff_harness.endpoint.address import Address
@@ -18,7 +19,7 @@ from runoff_harness.endpoint.completion import (
     response_format,
 )
 from runoff_harness.endpoint.refusals import EndpointError, explanation, without_secrets
-from runoff_harness.endpoint.transport import Response, Transport
+from runoff_harness.endpoint.transport import Response, Transport, events_of
 from runoff_harness.redaction import storable_settings
 from runoff_harness.spec.evaluation import HasProvenance
 from runoff_harness.usage.bounds import Limits, limits_of
@@ -148,14 +149,16 @@ class Endpoint(HasProvenance):
         """
         content = msgspec.json.encode(body)
         request = await call.send(limits or limits_of(body, len(content)), self._url)
+        streamed = bool(body.get("stream"))
+        post = self._transport.post(content, streamed=streamed, patience_s=call.patience_s)
         try:
-            async with self._transport.post(content, streamed=bool(body.get("stream"))) as response:
-                request.respond(response.status, response.headers)
-                if response.is_stream:
+            async with post as response:
+                status, headers = response.status, response.headers
+                request.respond(status, headers)
+                if status < 300 and "event-stream" in headers.get("content-type", ""):
                     replies = await self._read_stream(request, body, response)
                 else:
-                    text = (await response.read()).decode(errors="replace")
-                    replies = [self._read(request, body, response, text)]
+                    replies = [self._read(request, body, response, await response.aread())]
         except ConnectionError as error:
             request.end(error, unsent=isinstance(error, ConnectionRefusedError))
             reason = without_secrets(str(error), self.address.secrets)
@@ -181,28 +184,30 @@ class Endpoint(HasProvenance):
     ) -> list[dict[str, Any]]:
         chunks: list[dict[str, Any]] = []
         done = False
-        async with aclosing(response.events()) as events:
+        async with aclosing(events_of(response)) as events:
             async for data in events:
                 if data.strip() == "[DONE]":
                     done = True
                 elif data:
-                    chunks.append(self._read(request, body, response, data))
+                    chunks.append(self._read(request, body, response, data.encode()))
         # An answer that was finished is kept, even if the usage that follows it never came.
         if not done and not any(c.finish_reason for chunk in chunks for c in choices_of(chunk)):
             raise ConnectionError("the stream ended early")
         return chunks
 
     def _read(
-        self, request: Request, body: Mapping[str, Any], response: Response, text: str
+        self, request: Request, body: Mapping[str, Any], response: Response, content: bytes
     ) -> dict[str, Any]:
-        reply = _json_object(text)
-        if reply is None and response.succeeded:
+        reply, succeeded = _json_object(content), response.status < 300
+        if reply is not None and succeeded and request.read(content):
+            return reply
+        if reply is None and succeeded:
             raise UnusableReply(
                 f"{self.address.public} did not answer with a JSON object. Check the base URL."
             )
         if reply is None:
-            reply = {"error": text}
-        failed = not response.succeeded or reply.get("error")
+            reply = {"error": content.decode(errors="replace")}
+        failed = not succeeded or reply.get("error")
         if not failed or reply.get("usage"):
             request.add(reply)
         if failed:
@@ -213,22 +218,22 @@ class Endpoint(HasProvenance):
         if not isinstance(error, dict):
             error = {"message": error}
         status = response.status
-        if response.succeeded:  # The failure came after the headers had been sent.
+        if status < 300:  # The failure came after the headers had been sent.
             status = int(error["code"]) if error.get("code") in range(400, 600) else 500
         said = explanation(status, error, body, self.address.secrets)
         message = f"{self.address.public} answered {status}: {said}"
-        return EndpointError(message, status, response.headers, error)
+        return EndpointError(message, status, httpx2.Headers(response.headers, "latin-1"), error)
 
 
-def _json_object(text: str) -> dict[str, Any] | None:
-    # The lenient parser is for logprobs, which bring -Infinity and halves of characters.
-    for parse in (msgspec.json.decode, json.loads):
-        try:
-            parsed = parse(text)
-        except (msgspec.DecodeError, ValueError, RecursionError):
-            continue
-        return parsed if isinstance(parsed, dict) else None
-    return None
+def _json_object(content: bytes) -> dict[str, Any] | None:
+    try:
+        parsed = msgspec.json.decode(content)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        try:  # This lenient parser is for logprobs, which bring -Infinity and halves of characters.
+            parsed = json.loads(content.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
+    return parsed if isinstance(parsed, dict) else None
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -94,9 +94,12 @@ class ReplyChoice(msgspec.Struct):
     error: Any = None
 
 
+_CHOICES: Final = list[ReplyChoice]
+
+
 def choices_of(reply: dict[str, Any]) -> list[ReplyChoice]:
     try:
-        return msgspec.convert(reply.get("choices") or [], list[ReplyChoice])
+        return msgspec.convert(reply.get("choices") or [], _CHOICES)
     except msgspec.ValidationError as error:
         raise UnusableReply(f"The reply's choices are malformed: {error}.") from None
 
@@ -105,18 +108,23 @@ def joined(pieces: Sequence[ReplyChoice]) -> Completion:
     """One reply from its pieces. Raises AbortedReply if the server gave up on it."""
     if not pieces:
         raise AbortedReply("The reply holds no choice.")
+    text = refusal = ""
+    finish_reason = None
+    tokens: list[Token] = []
     for piece in pieces:
         if piece.error:
             raise AbortedReply("The server reported an error in place of the reply.")
         if piece.finish_reason in _ABORTED:
             raise AbortedReply(f"The server gave up on the reply ({piece.finish_reason}).")
-    messages = [message for piece in pieces if (message := piece.delta or piece.message)]
-    return Completion(
-        text=_whole_characters("".join(message.text for message in messages)),
-        finish_reason=next((p.finish_reason for p in reversed(pieces) if p.finish_reason), None),
-        refusal="".join(message.refusal or "" for message in messages) or None,
-        tokens=tuple(t for piece in pieces if piece.logprobs for t in piece.logprobs.content or ()),
-    )
+        finish_reason = piece.finish_reason or finish_reason
+        if message := piece.delta or piece.message:
+            text += message.text
+            refusal += message.refusal or ""
+        if piece.logprobs:
+            tokens += piece.logprobs.content or ()
+    if not text.isascii():
+        text = _whole_characters(text)
+    return Completion(text, finish_reason, refusal or None, tuple(tokens))
 
 
 def _whole_characters(text: str) -> str:

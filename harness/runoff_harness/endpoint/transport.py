@@ -1,11 +1,11 @@
-"""Send one POST and hand back its bytes: by aiohttp on asyncio, and by httpx2 elsewhere.
+"""Send one POST and hand back its reply: directly on asyncio, and by httpx2 for trio and proxies.
 
-aiohttp takes a seventh of the CPU time for a request, but knows neither trio nor SOCKS proxies.
-Neither client retries, follows a redirect or limits its connections, because a retry must be
-recorded and a wait for a connection would be timed as part of the call.
+Neither way retries, follows a redirect or limits its connections, because a retry must be recorded
+and a wait for a connection would be timed as part of the call.
 """
 
 import asyncio
+import math
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
@@ -13,54 +13,43 @@ from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanage
 from functools import cache
 from typing import Final, NamedTuple
 
-import aiohttp
 import httpx2
-import yarl
 from anyio.lowlevel import RunVar
 
+from runoff_harness.endpoint import connections
 from runoff_harness.endpoint.address import Address
+from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Origin, Post
 from runoff_harness.recording.lag import running_loop
 from runoff_traces.errors import InputError
 from runoff_traces.files import cause
 
-_CONNECT_S: Final = 30
-_KEEP_IDLE_S: Final = 2  # Servers drop an idle connection after 5 s, and a request on it is lost.
-_AIOHTTP_UNSENT: Final = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    aiohttp.ClientHttpProxyError,
-)
 _HTTPX_UNSENT: Final = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 
 
-class Response(NamedTuple):
-    """A reply whose body is yet to be read, whole or in chunks."""
+class _Relayed(NamedTuple):
+    """A reply from httpx2, whose body is yet to be read, whole or in pieces."""
 
     status: int
-    headers: Mapping[str, str]  # A name is found in any case.
-    read: Callable[[], Awaitable[bytes]]
-    chunks: Callable[[], AsyncIterator[bytes]]
+    headers: Mapping[str, str]
+    aread: Callable[[], Awaitable[bytes]]
+    aiter_bytes: Callable[[], AsyncIterator[bytes]]
 
-    @property
-    def succeeded(self) -> bool:
-        return 200 <= self.status < 300
 
-    @property
-    def is_stream(self) -> bool:
-        return self.succeeded and "event-stream" in self.headers.get("content-type", "")
+Response = Post | _Relayed
 
-    async def events(self) -> AsyncGenerator[str, None]:
-        """The data of each server-sent event, until the stream ends or is cut."""
-        stream = httpx2.Response(
-            self.status,
-            headers={"content-type": "text/event-stream"},
-            content=self.chunks(),
-            request=httpx2.Request("POST", "/"),
-        )
-        with suppress(aiohttp.ClientError, httpx2.TransportError):
-            async with aclosing(aiter(httpx2.EventSource(stream))) as events:  # type: ignore[type-var]
-                async for event in events:
-                    yield event.data
+
+async def events_of(response: Response) -> AsyncGenerator[str, None]:
+    """The data of each server-sent event, until the stream ends or is cut."""
+    stream = httpx2.Response(
+        response.status,
+        headers={"content-type": "text/event-stream"},
+        content=response.aiter_bytes(),
+        request=httpx2.Request("POST", "/"),
+    )
+    with suppress(ConnectionError, httpx2.TransportError):
+        async with aclosing(aiter(httpx2.EventSource(stream))) as events:  # type: ignore[type-var]
+            async for event in events:
+                yield event.data
 
 
 class Transport:
@@ -70,87 +59,64 @@ class Transport:
     """
 
     def __init__(self, address: Address) -> None:
-        self._url = address.url.copy_with(username="", password="")
-        self._aiohttp_url = yarl.URL(str(self._url), encoded=True)
-        self._headers = address.headers
+        self._url = url = address.url.copy_with(username="", password="")
         self._proxy = address.proxy
-        self._tls: ssl.SSLContext | bool = False
-        if self._url.scheme == "https" or (self._proxy or "").startswith("https"):
+        self._tls = None
+        is_secure = url.scheme == "https"
+        if is_secure or (self._proxy or "").startswith("https"):
             self._tls = _tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
-        self._suits_aiohttp = self._proxy is None or self._proxy.startswith("http")
+        port = url.port or (443 if is_secure else 80)
+        self._origin = Origin(url.raw_host.decode(), port, self._tls)
+        # llama.cpp drops the connection after a stream without saying so, and the next request on
+        # it would be lost. Without TLS, a new connection costs almost nothing.
+        closing = {} if is_secure else {"connection": "close"}
+        self._headers = {False: address.headers, True: address.headers | closing}  # By `streamed`.
+        self._heads = {streamed: _head(url, sent) for streamed, sent in self._headers.items()}
         self._clients = RunVar[httpx2.AsyncClient]("client")  # Connections belong to one loop.
         if self._proxy:
             self._new_client()
 
-    def post(self, content: bytes, *, streamed: bool) -> AbstractAsyncContextManager[Response]:
-        """Raises ConnectionRefusedError if nothing was sent, or ConnectionError if it was lost."""
-        headers = self._headers
-        if streamed and self._url.scheme == "http":
-            # llama.cpp drops the connection after a stream without saying so, and the next request
-            # on it would be lost. Without TLS, a new connection costs almost nothing.
-            headers = {**headers, "Connection": "close"}
+    def post(
+        self, content: bytes, *, streamed: bool, patience_s: float
+    ) -> AbstractAsyncContextManager[Response]:
+        """Raises as `Post` does."""
         loop = running_loop()
-        if self._suits_aiohttp and isinstance(loop, asyncio.AbstractEventLoop):
-            return self._post_by_aiohttp(loop, content, headers)
-        return self._post_by_httpx(content, headers)
+        if self._proxy or not isinstance(loop, asyncio.AbstractEventLoop):
+            return self._post_by_httpx(content, self._headers[streamed], patience_s)
+        request = b"%bcontent-length: %d\r\n\r\n%b" % (self._heads[streamed], len(content), content)
+        return Post(loop, self._origin, request, patience_s)
 
     async def aclose(self) -> None:
         """Close this event loop's idle connections."""
         if client := self._clients.get(None):
             self._clients.set(self._new_client())
             await client.aclose()
-        pool = _pools.get(running_loop())
-        if pool and not pool.in_flight:
-            await pool.lifetime.aclose()
-
-    @asynccontextmanager
-    async def _post_by_aiohttp(
-        self, loop: asyncio.AbstractEventLoop, content: bytes, headers: Mapping[str, str]
-    ) -> AsyncIterator[Response]:
-        pool = _pools.get(loop)
-        if pool is None:
-            pool = _Pool(loop)
-            await anext(pool.lifetime)
-        pool.in_flight += 1
-        try:
-            response = await pool.session.post(
-                self._aiohttp_url,
-                data=content,
-                headers=headers,
-                allow_redirects=False,
-                proxy=self._proxy,
-                ssl=self._tls or True,
-            )
-            try:
-                yield Response(
-                    response.status, response.headers, response.read, response.content.iter_any
-                )
-            finally:
-                response.release()  # This closes a connection whose reply was not read to its end.
-        except _AIOHTTP_UNSENT as error:
-            raise ConnectionRefusedError(_reason(error)) from None
-        except aiohttp.ClientError as error:
-            raise ConnectionError(_reason(error)) from None
-        finally:
-            pool.in_flight -= 1
+        await connections.close_idle(running_loop())
 
     @asynccontextmanager
     async def _post_by_httpx(
-        self, content: bytes, headers: Mapping[str, str]
+        self, content: bytes, headers: Mapping[str, str], patience_s: float
     ) -> AsyncIterator[Response]:
         client = self._clients.get(None)
         if client is None:
             self._clients.set(client := self._new_client())
-        unwatched = {"runoff.watch": False}  # The endpoint reports its own requests.
+        read_s = patience_s if patience_s < math.inf else None
         try:
             async with client.stream(
-                "POST", self._url, content=content, headers=headers, extensions=unwatched
+                "POST",
+                self._url,
+                content=content,
+                headers=headers,
+                timeout=httpx2.Timeout(None, connect=CONNECT_S, read=read_s),
+                extensions={"runoff.watch": False},  # The endpoint reports its own requests.
             ) as response:
-                yield Response(
+                yield _Relayed(
                     response.status_code, response.headers, response.aread, response.aiter_bytes
                 )
         except _HTTPX_UNSENT as error:
             raise ConnectionRefusedError(_reason(error)) from None
+        except httpx2.ReadTimeout:
+            raise connections.silence(patience_s) from None
         except httpx2.RequestError as error:
             raise ConnectionError(_reason(error)) from None
 
@@ -160,8 +126,7 @@ class Transport:
                 verify=self._tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 proxy=self._proxy,
                 trust_env=False,
-                timeout=httpx2.Timeout(None, connect=_CONNECT_S),
-                limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_IDLE_S),
+                limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_IDLE_S),
             )
         except ImportError:
             raise InputError(
@@ -175,29 +140,11 @@ class Transport:
             ) from None
 
 
-class _Pool:
-    """The connections of one asyncio loop, which all endpoints share."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.in_flight = 0
-        self.session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_IDLE_S),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S),
-        )
-        self.lifetime = self._live(loop)
-
-    async def _live(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None, None]:
-        """asyncio closes every open generator as it shuts down, so nobody has to close us."""
-        _pools[loop] = self
-        try:
-            yield
-        finally:
-            del _pools[loop]
-            await self.session.close()
-
-
-_pools: Final[dict[object, _Pool]] = {}
+def _head(url: httpx2.URL, headers: Mapping[str, str]) -> bytes:
+    """A request up to its length. `Address` has checked the headers, and httpx2 quoted the URL."""
+    headers = {"host": url.netloc.decode(), "accept-encoding": "identity", **headers}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return b"POST %b HTTP/1.1\r\n%b" % (url.raw_path, lines.encode())
 
 
 @cache
@@ -212,14 +159,6 @@ def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 
 def _reason(error: BaseException) -> str:
-    if isinstance(error, aiohttp.ClientResponseError):  # Its text would repeat the whole URL.
-        return error.message
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"cannot connect: {error.certificate_error}"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        return f"cannot connect: {error.os_error}"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return f"no connection within {_CONNECT_S} s"
     earlier = error.__cause__ or error.__context__
     if earlier and not str(error):  # As trio wraps a certificate's error.
         return _reason(earlier)

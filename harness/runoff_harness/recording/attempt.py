@@ -1,7 +1,9 @@
 """One attempt at a step: a marker when it starts, and a span when it ends."""
 
 from contextlib import suppress
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
+
+from msgspec import Struct
 
 from runoff_exporters.span_file import CLIENT, FinishedSpan
 from runoff_harness.answers.keys import answer_hash, vote_key
@@ -33,11 +35,11 @@ _ABORTED: Final = Failure(
 )
 
 
-class Step(NamedTuple):
+class Step(Struct, frozen=True, gc=False):
     """What an attempt is an attempt at."""
 
     role: Role
-    index: int  # type: ignore[assignment]
+    index: int
     candidate_id: str
     verifier: str | None = None
     limits: Limits = NO_LIMITS
@@ -92,7 +94,8 @@ class Attempt(Scope):
         self.stop_clock()
         recorder, call = self.recorder, self.call
         for request in call.requests:
-            request.abandon()
+            if not request.end_ns:
+                request.abandon()
             if failure and failure.outcome is Outcome.TIMEOUT:
                 request.blame_timeout()
         answer = self.answer if call.answered is None else call.answered
@@ -110,7 +113,8 @@ class Attempt(Scope):
                 self, self.task, call, self.end_ns, alone=self._ran_alone()
             )
             outcome = self._conclude(failure, answer, key)
-            self._write_output(outcome, answer)
+            if recorder.writer.keeps_outputs:
+                self._write_output(outcome, answer)
             self._write_spans(outcome, will_retry, is_late)
             self.task.add_calls(self.calls)
             recorder.attempts[outcome] += 1

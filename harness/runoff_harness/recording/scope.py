@@ -74,9 +74,11 @@ class Scope:
 
     def added_by_others(self) -> tuple[dict[str, Any], list[Event]]:
         """What may be exported of the attributes and events that other code put on the span."""
-        privacy, attributes = self.recorder.privacy, self.span.attributes
-        kept = privacy.exportable(dict(attributes), ours=True) if attributes else {}
-        return kept, exportable_events(self.span.events, privacy)
+        privacy, span = self.recorder.privacy, self.span
+        if not (span.attributes or span.events):
+            return {}, []
+        kept = privacy.exportable(dict(span.attributes), ours=True)
+        return kept, exportable_events(span.events, privacy)
 
 
 @dataclass(slots=True)

@@ -131,8 +131,11 @@ class PartWriter(RunWriter):
             self.losses.lose(error, marker)
 
     def span(self, span: FinishedSpan) -> None:
-        self._save_prices()
-        self.losses.settle(span.span_id, written=self._write(super().span, span))
+        if self.pricing.tariff is not self._saved_tariff:
+            self._save_prices()
+        written = self._write(super().span, span)
+        if self.losses.lines:
+            self.losses.settle(span.span_id, written=written)
 
     def output(self, output: Output) -> None:
         self._write(super().output, output)

@@ -36,6 +36,8 @@ _COPY_GRACE_S: Final = 3.0
 class Writer:
     """Where a recorder's lines go. This one keeps nothing, for requests that are not recorded."""
 
+    keeps_outputs = False
+
     def __init__(self, pricing: Pricing | None = None) -> None:
         self.pricing = pricing or Pricing()
 
@@ -70,7 +72,7 @@ class RunWriter(Writer):
             self._files: list[LineFile] = []
             self._spans = self._open(run_folder.span_file(folder, number), stack)
             self._markers = self._open(run_folder.marker_file(folder, number), stack)
-            self._outputs = None
+            self._outputs, self.keeps_outputs = None, opening.outputs
             if opening.outputs:
                 self._outputs = self._open(folder / run_folder.OUTPUTS, stack, private=True)
             self._labels = self._open(folder / run_folder.LABELS, stack)

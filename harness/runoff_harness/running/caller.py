@@ -1,11 +1,12 @@
 """Make one step's call: wait for its turn, time it, record it, and try again if that may help."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Final
 
 import anyio
 from anyio.lowlevel import checkpoint_if_cancelled
+from msgspec import Struct
 
 from runoff_harness.recording.attempt import Attempt, Step
 from runoff_harness.recording.failures import (
@@ -29,11 +30,11 @@ Work = Callable[[Call], Awaitable[Any]]
 Keep = Callable[[Attempt, Any], Awaitable[None]]  # Puts what the work returned on the attempt.
 
 _SHORTEST_WAIT_NS: Final = 200_000  # Less than this is bookkeeping, and no wait.
+_OUT_OF_TIME: Final = object()
 _MOST_DOUBLINGS: Final = 3  # Of the wait before a retry that the endpoint is to blame for.
 
 
-@dataclass(slots=True)
-class Progress:
+class Progress(Struct, gc=False):
     """How far one step has come."""
 
     attempts: int = 0
@@ -50,13 +51,25 @@ class Progress:
 class Caller:
     """Makes calls within a throttle's limits. One can serve any number of tasks at once.
 
-    Only a run has a supervisor, which waits out outages and adapts the concurrency.
+    Args:
+        options: They give the timeout and the retries.
+        throttle: The limits that all calls share.
+        supervisor: Only a run has one. It waits out outages and adapts the concurrency.
+        runs_user_code: False if every call is the built-in client's. That reports its own requests
+            and gives up on a silent server, so nothing has to watch it.
     """
 
     def __init__(
-        self, options: Options, throttle: Throttle, supervisor: Supervisor | None = None
+        self,
+        options: Options,
+        throttle: Throttle,
+        supervisor: Supervisor | None = None,
+        *,
+        runs_user_code: bool = True,
     ) -> None:
         self.throttle, self._supervisor = throttle, supervisor
+        self.runs_user_code = runs_user_code
+        self._watches = runs_user_code or options.timeout is not None
         self._timeout_s, self._retries = options.timeout, options.retries
 
     async def step(
@@ -73,14 +86,20 @@ class Caller:
         The work's exceptions end up on the attempt. Raises OverBudget, WriteError and RunError.
         """
         tries, now_ns = Tries(task.task.id), task.recorder.now_ns
-        await checkpoint_if_cancelled()  # Or a span would open for a call that is never made.
+        if self.runs_user_code:  # An anyio task starts even if it was cancelled before it could.
+            await checkpoint_if_cancelled()
         ready_ns = now_ns() - queued_ns
         while True:
-            reservation = await self._wait_for_turn(step, tries)
+            kind, supervisor = (step.role, step.arm), self._supervisor
+            if supervisor and (outage := supervisor.outage(kind)).paused_at is not None:
+                await outage.wait_turn(tries)
+            reservation = await self.throttle.take_slot(kind, step.limits)
             progress.attempts += 1
             waited_ns = now_ns() - ready_ns
+            if waited_ns < _SHORTEST_WAIT_NS:
+                waited_ns = 0
             try:
-                attempt = Attempt(task, step, progress.attempts, _if_noticeable(waited_ns))
+                attempt = Attempt(task, step, progress.attempts, waited_ns)
             except BaseException:
                 self._release(reservation, None)
                 raise
@@ -99,12 +118,6 @@ class Caller:
             if not is_queueing:
                 ready_ns = now_ns()
 
-    async def _wait_for_turn(self, step: Step, tries: Tries) -> Reservation | None:
-        kind, supervisor = (step.role, step.arm), self._supervisor
-        if supervisor and (outage := supervisor.outage(kind)).paused_at is not None:
-            await outage.wait_turn(tries)
-        return await self.throttle.take_slot(kind, step.limits)
-
     async def _attempt(
         self,
         attempt: Attempt,
@@ -116,12 +129,11 @@ class Caller:
         """Make and record one attempt. Returns how long to wait for the next, if one is due."""
         supervisor = self._supervisor
         burst = supervisor.begin() if supervisor else None
-        tries.began_at = anyio.current_time()
         attempt.call.observer = reservation
         failure: Failure | None = CANCELLED
         wait_s = None
         try:
-            failure = await self._try(attempt, work, keep, tries.began_at)
+            failure = await self._try(attempt, work, keep, tries)
             if reservation and reservation.was_refused:
                 failure, wait_s = NOT_SENT, 0.0
                 if not attempt.call.requests:
@@ -137,7 +149,31 @@ class Caller:
                 self._release(reservation, attempt)
         return wait_s
 
-    async def _try(self, attempt: Attempt, work: Work, keep: Keep, now: float) -> Failure | None:
+    async def _try(self, attempt: Attempt, work: Work, keep: Keep, tries: Tries) -> Failure | None:
+        try:
+            if self._watches:
+                result = await self._watched(attempt, work, tries)
+            else:
+                attempt.call.patience_s = NO_PROGRESS_LIMIT_S
+                result = await work(attempt.call)
+                attempt.stop_clock()
+            if result is _OUT_OF_TIME:
+                if self._timeout_s:
+                    return timed_out(self._timeout_s)
+                return stalled(NO_PROGRESS_LIMIT_S)
+            if aborted := attempt.aborted():
+                return replace(aborted, passing=True)
+            await keep(attempt, result)
+        except Exception as error:
+            attempt.stop_clock()
+            return diagnose(error, attempt.recorder.privacy)
+        finally:
+            attempt.leave()
+        return None
+
+    async def _watched(self, attempt: Attempt, work: Work, tries: Tries) -> Any:
+        """What the work returns, with the attempt as its current span, or else _OUT_OF_TIME."""
+        tries.began_at = now = anyio.current_time()
         flights = self._supervisor.flights if self._supervisor else None
         if flights is None:
             flight, limit_s = None, self._timeout_s or NO_PROGRESS_LIMIT_S
@@ -147,25 +183,13 @@ class Caller:
             scope = flight.scope
         attempt.enter()
         try:
-            try:
-                with scope:
-                    result = await work(attempt.call)
-            finally:
-                attempt.stop_clock()
-                if flights is not None and flight:
-                    flights.end(flight)
-            if scope.cancelled_caught:
-                if self._timeout_s:
-                    return timed_out(self._timeout_s)
-                return stalled(NO_PROGRESS_LIMIT_S)
-            if aborted := attempt.aborted():
-                return replace(aborted, passing=True)
-            await keep(attempt, result)
-        except Exception as error:
-            return diagnose(error, attempt.recorder.privacy)
+            with scope:
+                return await work(attempt.call)
         finally:
-            attempt.leave()
-        return None
+            attempt.stop_clock()
+            if flights is not None and flight:
+                flights.end(flight)
+        return _OUT_OF_TIME
 
     def _wait_before_retry_s(self, step: Step, tries: Tries, failure: Failure) -> float | None:
         """None if the step has used up its retries."""
@@ -196,7 +220,3 @@ class Caller:
         elif reservation:
             reservation.settle((), succeeded=False)
         self.throttle.free_slot()
-
-
-def _if_noticeable(wait_ns: int) -> int:
-    return wait_ns if wait_ns >= _SHORTEST_WAIT_NS else 0

@@ -1,8 +1,9 @@
 """A task's candidates: each is generated and then verified, unless that was done before."""
 
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+
+from msgspec import Struct, field
 
 from runoff_harness.answers.extractors import whole_text
 from runoff_harness.answers.keys import vote_key_async
@@ -18,8 +19,7 @@ from runoff_traces.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason, Role
 __all__ = ["Candidate", "Progress", "Steps"]
 
 
-@dataclass(slots=True)
-class Candidate:
+class Candidate(Struct):
     index: int
     id: str
     arm: str | None = None
@@ -90,8 +90,7 @@ class Steps:
         if _advance(candidate, progress, attempt):
             candidate.output, candidate.answer = attempt.call.kept, attempt.answer or None
             candidate.key, candidate.finish_reason = attempt.key, attempt.finish_reason
-            counts = [call.usage.output_tokens for call in attempt.calls]
-            candidate.output_tokens = None if None in counts else sum(filter(None, counts))
+            candidate.output_tokens = _output_tokens(attempt)
 
     async def verify(
         self, span: TaskSpan, task: Task, candidate: Candidate, queued_ns: int = 0
@@ -157,6 +156,15 @@ async def _keep_rescore(attempt: Attempt, score: Any) -> None:
         name if key == name or len(scores) == 1 else f"{name}.{key}": value
         for key, value in scores.items()
     }
+
+
+def _output_tokens(attempt: Attempt) -> int | None:
+    total = 0
+    for call in attempt.calls:
+        if call.usage.output_tokens is None:
+            return None
+        total += call.usage.output_tokens
+    return total
 
 
 def _advance(candidate: Candidate, progress: Progress, attempt: Attempt) -> bool:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import anyio
+
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.running.budget import OverBudget
 from runoff_harness.running.candidates import Candidate, Steps
 from runoff_harness.running.jobs import Job
-from runoff_harness.running.live_loop import Drawn, Launch, drive
+from runoff_harness.running.live_loop import BareTasks, Drawn, Launch, NewGroup, drive
 from runoff_replay.policies.policy import Policy
 from runoff_traces import vocabulary as v
 from runoff_traces.errors import InputError, listed
@@ -39,8 +41,9 @@ async def follow(policy: Policy, steps: Steps, span: TaskSpan, job: Job) -> Foll
         return job.candidates[index]
 
     elapsed_ms = (span.recorder.now_ns() - span.start_ns) / 1e6
-    driven = await drive(policy, _drawing(candidate_at, steps, span, job), elapsed_ms=elapsed_ms)
-    launched = sum(candidate.generation.begun for candidate in job.candidates.values())
+    launch = _drawing(candidate_at, steps, span, job)
+    driven = await drive(policy, launch, elapsed_ms=elapsed_ms, new_group=_new_group(steps))
+    launched = len([one for one in job.candidates.values() if one.generation.attempts])
     votes = {job.candidates[index].answer or "": count for index, count in driven.votes.items()}
     if driven.pick is None:
         return Followed(None, None, launched, votes, driven.stage, driven.expired)
@@ -70,8 +73,13 @@ async def fill(baseline: Policy, steps: Steps, span: TaskSpan, job: Job) -> Cand
         used[index] = candidate
         return candidate
 
-    driven = await drive(baseline.without_deadline(), _drawing(candidate_at, steps, span, job))
+    launch = _drawing(candidate_at, steps, span, job)
+    driven = await drive(baseline.without_deadline(), launch, new_group=_new_group(steps))
     return None if driven.pick is None else used[driven.pick]
+
+
+def _new_group(steps: Steps) -> NewGroup:
+    return anyio.create_task_group if steps.caller.runs_user_code else BareTasks
 
 
 def _drawing(
@@ -92,18 +100,20 @@ def _drawing(
 
 def _drawn(stage: Policy, candidate: Candidate, span: TaskSpan) -> Drawn:
     """A candidate from before a resume has no time in this task, and counts as ready at once."""
-    name = _score_name(stage, candidate)
-    last = candidate.generation
-    if stage.needs_score and candidate.verification.attempts:
-        last = candidate.verification
-    usable = last.succeeded and candidate.is_verifiable
-    if stage.needs_score and usable and last.end_ns and name not in candidate.scores:
-        _refuse_missing_score(stage, candidate)
+    last, score = candidate.generation, None
+    if stage.needs_score:
+        if candidate.verification.attempts:
+            last = candidate.verification
+        if last.succeeded and candidate.is_verifiable:
+            name = _score_name(stage, candidate)
+            if last.end_ns and name not in candidate.scores:
+                _refuse_missing_score(stage, candidate)
+            score = candidate.scores.get(name)
     return Drawn(
         generated=bool(candidate.generation.succeeded),
         end_ms=max(last.end_ns - span.start_ns, 0) / 1e6,
         key=candidate.key,
-        score=candidate.scores.get(name) if usable else None,
+        score=score,
         output_tokens=candidate.output_tokens,
     )
 

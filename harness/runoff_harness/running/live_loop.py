@@ -1,12 +1,15 @@
 """The live loop: it follows a policy's `step` on a real clock, as the simulator does on arrays."""
 
+import asyncio
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import anyio
 import numpy as np
+from anyio.abc import TaskGroup
+from msgspec import Struct
 
 from runoff_harness.running.pacing import Changes
 from runoff_replay.policies.policy import Policy
@@ -14,7 +17,7 @@ from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, Pool
 from runoff_replay.policies.step import Move, arm_names, hands_over, last_word, step, waits_for_all
 
 
-class Drawn(NamedTuple):
+class Drawn(Struct, frozen=True, gc=False):
     """A candidate whose calls have ended, as its spans will show it."""
 
     generated: bool  # Its generation succeeded.
@@ -27,6 +30,7 @@ class Drawn(NamedTuple):
 
 # From a launch index, a stage and an arm to the function that draws that candidate.
 Launch: TypeAlias = Callable[[int, Policy, str | None], Callable[[], Awaitable[Drawn]]]
+NewGroup: TypeAlias = Callable[[], "TaskGroup | BareTasks"]
 
 
 class Driven(NamedTuple):
@@ -36,7 +40,23 @@ class Driven(NamedTuple):
     expired: bool
 
 
-async def drive(policy: Policy, launch: Launch, *, elapsed_ms: float = 0) -> Driven:
+class BareTasks(asyncio.TaskGroup):
+    """A task group for the server, as asyncio's tasks take a fifth of the CPU time of anyio's.
+
+    They ignore anyio's shields, so users' code is never run in them.
+    """
+
+    def start_soon(self, function: Callable[..., Coroutine[Any, Any, None]], *args: object) -> None:
+        self.create_task(function(*args))
+
+
+async def drive(
+    policy: Policy,
+    launch: Launch,
+    *,
+    elapsed_ms: float = 0,
+    new_group: NewGroup = anyio.create_task_group,
+) -> Driven:
     """Run a policy on one task, whose clock has been running for `elapsed_ms`.
 
     At the deadline it answers with the pick of the last stage that has one.
@@ -47,7 +67,9 @@ async def drive(policy: Policy, launch: Launch, *, elapsed_ms: float = 0) -> Dri
     with_a_pick = None
     for number, stage in enumerate(policy.stages):
         flight = _Flight(stage, first, began_ms, deadline_ms)
-        await flight.run(launch, ends_at)
+        with anyio.CancelScope(deadline=ends_at) as scope:
+            async with new_group() as group:
+                await flight.run(launch, group, scope)
         driven = Driven(flight.pick(), number, flight.votes(), expired=False)
         if driven.pick is not None:
             with_a_pick = driven
@@ -78,26 +100,28 @@ class _Flight:
     def expired(self) -> bool:
         return self.move is None and not self.refused
 
-    async def run(self, launch: Launch, ends_at: float) -> None:
+    async def run(
+        self, launch: Launch, group: TaskGroup | BareTasks, scope: anyio.CancelScope
+    ) -> None:
+        """Launch in `group` until the rule is done, then cancel the rest by `scope`."""
         stage, more = self.stage, self.stage.opening
-        async with anyio.create_task_group() as group:
-            group.cancel_scope.deadline = ends_at
-            while True:
-                for position in range(len(self.drawn), len(self.drawn) + more):
-                    draw = launch(self.first + position, stage, stage.arm_at(position))
-                    self.drawn.append(None)
-                    self._flying += 1
-                    group.start_soon(self._draw, position, draw)
-                if not self._flying:
-                    break
-                await self._changes.wait()
-                move, self._ended_when_asked = step(stage, self._pool()), self._ended
-                if move.done[0]:
-                    self.move = move
-                    break
-                more = 0 if self.refused or anyio.current_time() >= ends_at else int(move.launch[0])
-            if self._flying:
-                group.cancel_scope.cancel()
+        while True:
+            for position in range(len(self.drawn), len(self.drawn) + more):
+                draw = launch(self.first + position, stage, stage.arm_at(position))
+                self.drawn.append(None)
+                self._flying += 1
+                group.start_soon(self._draw, position, draw)
+            if not self._flying:
+                break
+            await self._changes.wait()
+            move, self._ended_when_asked = step(stage, self._pool()), self._ended
+            if move.done[0]:
+                self.move = move
+                break
+            is_over = self.refused or anyio.current_time() >= scope.deadline
+            more = 0 if is_over else int(move.launch[0])
+        if self._flying:
+            scope.cancel()
 
     def pick(self) -> int | None:
         """A candidate may have ended while the others were being cancelled. Replay will see it."""

@@ -2,10 +2,10 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass
 from typing import Final
 
 import anyio
+from msgspec import Struct
 
 from runoff_harness.recording.failures import Failure
 from runoff_harness.recording.log import Log
@@ -18,8 +18,7 @@ _TASKS_REMEMBERED: Final = 256
 _PROBE_PATIENCE_S: Final = 30.0  # After that, a probe that has not ended holds up no other.
 
 
-@dataclass(slots=True, eq=False)
-class Tries:
+class Tries(Struct, eq=False, gc=False):
     """The attempts at one step so far. Times are on the event loop's clock."""
 
     task_id: str

@@ -170,7 +170,7 @@ def open_app(settings: Settings) -> Iterator[App]:
         gateway = Gateway(
             policy=policy,
             draws_pools=settings.draws_pools,
-            steps=Steps(evaluation, Caller(options, throttle)),
+            steps=Steps(evaluation, Caller(options, throttle, runs_user_code=False)),
             throttle=throttle,
             recording=recording,
             models=settings.models,

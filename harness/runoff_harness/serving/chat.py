@@ -157,10 +157,9 @@ def chat_evaluation(
         completion = joined(choices_of(reply))
         if endpoint.settings.get("logprobs"):
             call.score(completion.mean_logprob, name="logprob")
-        output = ReplyText(completion.text)
         if tool_calls := _tool_calls(reply):
-            output = ReplyText(tool_calls)
             call.answer(tool_calls, key=tool_calls, private=True)
+        output = ReplyText(tool_calls or completion.text)
         output.whole = reply
         return output
 
@@ -204,8 +203,11 @@ class _Calling(msgspec.Struct):
 
 def _tool_calls(reply: Mapping[str, Any]) -> str | None:
     """The calls as text that is equal where their names and arguments are, in whatever order."""
+    fields = reply["choices"][0].get("message") or {}
+    if not (fields.get("tool_calls") or fields.get("function_call")):
+        return None
     try:
-        message = msgspec.convert(reply["choices"][0].get("message") or {}, _Calling)
+        message = msgspec.convert(fields, _Calling)
     except msgspec.ValidationError as error:
         raise UnusableReply(f"The reply's tool calls are malformed: {error}.") from None
     called = [call.function or call.custom for call in message.tool_calls or ()]

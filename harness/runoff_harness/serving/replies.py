@@ -29,7 +29,8 @@ def whole_reply(replies: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 def _is_chunk(reply: Mapping[str, Any]) -> bool:
     choices = reply.get("choices")
-    return isinstance(choices, list) and any(c.get("delta") and "message" not in c for c in choices)
+    first = choices[0] if choices and isinstance(choices, list) else None
+    return isinstance(first, dict) and "message" not in first and bool(first.get("delta"))
 
 
 def _add(whole: dict[str, Any], piece: Mapping[str, Any]) -> None:
@@ -56,8 +57,10 @@ def _add_tool_calls(calls: list[dict[str, Any]], pieces: Iterable[dict[str, Any]
 
 def usage_of(calls: Sequence[Usage]) -> dict[str, Any]:
     """The tokens that the calls reported, added up."""
-    given = sum(usage.input_tokens or 0 for usage in calls)
-    made = sum(usage.output_tokens or 0 for usage in calls)
+    given = made = 0
+    for usage in calls:
+        given += usage.input_tokens or 0
+        made += usage.output_tokens or 0
     total: dict[str, Any] = {
         "prompt_tokens": given,
         "completion_tokens": made,

@@ -34,6 +34,7 @@ class Call(Sender):
     kept: Any = None
     reason_given: str | None = None
     asked: Any = None
+    patience_s = math.inf  # How long the built-in client waits for a server that is silent.
     before_further_request: Callable[[Request], None] | None = None
     _finish: FinishReason | None = None
     _reported_ns = 0
@@ -184,11 +185,14 @@ class Call(Sender):
         """Why the reply that gave the answer ended, or else the last. None if nothing says so."""
         if self._finish:
             return self._finish
+        requests, reported = self.requests, self.meter.replies
+        if len(requests) == 1 and not reported:
+            return requests[0].reply.finish_reason
         if self._before_answer:  # A request that began after the answer cannot have given it.
-            requests, reported = self._before_answer
-            if reason := _last_reason(self.requests[:requests], self.meter.replies[:reported]):
+            sent, told = self._before_answer
+            if reason := _last_reason(requests[:sent], reported[:told]):
                 return reason
-        return _last_reason(self.requests, self.meter.replies)
+        return _last_reason(requests, reported)
 
     @property
     def cut_off(self) -> bool:

@@ -32,7 +32,7 @@ def header_terms(headers: Mapping[str, str]) -> dict[str, Any]:
         if name in headers and headers[name].upper().endswith("HIT"):
             return {"cached": True}
     # LiteLLM's proxy states 0 for a stream, and for a model whose price it does not know.
-    if cost_usd := as_dollars(headers.get(_COST_HEADER)):
+    if _COST_HEADER in headers and (cost_usd := as_dollars(headers[_COST_HEADER])):
         return {"cost_usd": cost_usd}
     return {}
 

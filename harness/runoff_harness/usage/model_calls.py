@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.call import Call
@@ -18,7 +18,7 @@ from runoff_traces.documents import money_text
 from runoff_traces.vocabulary import Outcome
 
 
-class ModelCall(NamedTuple):
+class ModelCall(Struct, gc=False):
     usage: Usage
     limits: Limits
     cost_usd: Decimal | None  # Of what is known to have been used. None without a price.
@@ -127,7 +127,8 @@ def watched_calls(
     `instrumented` is the usage of other requests, which a library's spans report.
     """
     requests = call.requests
-    if planned is NO_LIMITS and len(requests) == 1 and not (call.meter.replies or call.declared):
+    is_only_evidence = len(requests) == 1 and not (call.meter.replies or call.declared)
+    if is_only_evidence and (planned is NO_LIMITS or planned is requests[0].limits):
         return calls_of_request(requests[0], pricing)
     # A model that the code declared may be the name under which the price is listed.
     only_model = planned.model if len({request.limits.model for request in requests}) == 1 else None

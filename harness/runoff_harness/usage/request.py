@@ -99,6 +99,7 @@ class Request:
 
     def read(self, content: bytes) -> bool:
         """Take a reply or an event unparsed. If that returns False, parse it and `add` it."""
+        self.active_ns = time.monotonic_ns()
         return self.outcome is None and read_plain_chat(content, self.reply)
 
     def end(self, error: BaseException | None = None, *, unsent: bool = False) -> None:
