@@ -22,7 +22,7 @@ from typing import Any, Final
 if sys.platform != "win32":
     import resource
 
-_ALLOCATIONS_TO_A_COLLECTION: Final = 5000
+_ALLOCATIONS_TO_A_COLLECTION: Final = 20_000
 _YOUNG_COLLECTIONS_TO_A_FULL_ONE: Final = 100
 _MOST_OPEN_FILES: Final = 1 << 20
 _SAME_INTERRUPTION_S: Final = 1.0

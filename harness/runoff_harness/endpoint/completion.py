@@ -94,12 +94,13 @@ class ReplyChoice(msgspec.Struct):
     error: Any = None
 
 
-_CHOICES: Final = list[ReplyChoice]
+class _Reply(msgspec.Struct, gc=False):
+    choices: list[ReplyChoice] | None = None
 
 
 def choices_of(reply: dict[str, Any]) -> list[ReplyChoice]:
     try:
-        return msgspec.convert(reply.get("choices") or [], _CHOICES)
+        return msgspec.convert(reply, _Reply).choices or []
     except msgspec.ValidationError as error:
         raise UnusableReply(f"The reply's choices are malformed: {error}.") from None
 

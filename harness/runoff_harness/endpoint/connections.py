@@ -49,6 +49,10 @@ class Post:
         pool = _pools.get(self._loop) or await _Pool.open(self._loop)
         self._connection = pool.take_idle(self._origin) or await pool.connect(self._origin)
         self._parser = httptools.HttpResponseParser(self)
+        # What httpx2 accepts. The danger is to a proxy, which would pass such a message on.
+        self._parser.set_dangerous_leniencies(
+            lenient_chunked_length=True, lenient_optional_cr_before_lf=True
+        )
         self._connection.send(self, self._request)
         try:
             while not self.status:

@@ -10,6 +10,7 @@ from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.request_spans import Strays
 from runoff_harness.recording.scope import Scope
 from runoff_harness.spec.evaluation import Task
+from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.replies import Charged
 from runoff_traces import vocabulary as v
@@ -40,6 +41,7 @@ class TaskSpan(Scope):
         self.attempts = 0
         self.lag_ns: int | None = None
         self.cost_usd: Decimal | None = Decimal(0)  # None once any call's cost is unknown.
+        self.usages: list[Usage] = []
         self.charged: Charged = {}
         self.paid: dict[str, tuple[int, int]] = {}  # The tokens of its requests, by reply id.
         self.sender = Strays(recorder, self.trace_id, None if rescoring else self.span_id)
@@ -48,7 +50,7 @@ class TaskSpan(Scope):
         self.question = None if rescoring else Question(task.input, dict(task.metadata))
         self.prompts: dict[object, Any] = {}  # The latest that was saved, by who asked.
         recorder.open_tasks.add(self)
-        recorder.lag.probe()
+        self.probe = recorder.lag.probe()
 
     def end(self, outcome: Outcome, end_ns: int | None = None) -> None:
         """Write the labels and then the span, so that a finished task never lacks them."""
@@ -70,6 +72,7 @@ class TaskSpan(Scope):
 
     def add_calls(self, calls: Iterable[ModelCall]) -> None:
         for call in calls:
+            self.usages.append(call.usage)
             if call.request and call.reply and call.reply.id:
                 self.paid[call.reply.id] = call.usage.tokens
             if self.cost_usd is None or call.cost_usd is None or not call.exact:

@@ -1,8 +1,8 @@
 """Answer one request by a policy, within the limits that all requests share."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
@@ -21,11 +21,10 @@ from runoff_harness.running.live import Followed, fill, follow
 from runoff_harness.running.throttle import Throttle
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
-from runoff_harness.usage.counts import Usage
-from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
 from runoff_traces import vocabulary as v
+from runoff_traces.documents import money_text
 from runoff_traces.errors import InputError
 from runoff_traces.vocabulary import Outcome
 
@@ -120,13 +119,7 @@ class Request(TaskSpan):
 
     def __init__(self, recorder: Recorder, task: Task, remote: tuple[str, str] | None) -> None:
         super().__init__(recorder, task, remote=remote)
-        self.usages: list[Usage] = []
         self.job = _Job(task, 0, 0)
-
-    def add_calls(self, calls: Iterable[ModelCall]) -> None:
-        made = list(calls)
-        super().add_calls(made)
-        self.usages += [call.usage for call in made]
 
     @property
     def failures(self) -> list[Failure]:
@@ -173,22 +166,17 @@ class Request(TaskSpan):
 
     def _answer(self, end_ns: int) -> Answer:
         followed, pick = self.followed, self.followed.pick
-        abstention = Answer(
+        picked: dict[str, Any] = {}
+        if pick:
+            picked = {"output": pick.output, "answer": pick.answer, "arm": pick.arm}
+            picked |= {"score": followed.score, "candidate": pick.index}
+        return Answer(
+            **picked,
             launched=followed.launched,
             latency_ms=(end_ns - self.start_ns) / 1e6,
             errors=tuple(failure.explanation for failure in self.failures),
             task_id=self.task.id,
             trace_id=self.trace_id,
-            cost_usd=self.cost_usd,
+            cost_usd=self.cost_usd and Decimal(money_text(self.cost_usd) or 0),
             votes=followed.votes,
-        )
-        if pick is None:
-            return abstention
-        return replace(
-            abstention,
-            output=pick.output,
-            answer=pick.answer,
-            score=followed.score,
-            candidate=pick.index,
-            arm=pick.arm,
         )

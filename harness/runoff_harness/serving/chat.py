@@ -1,8 +1,8 @@
 """A client's chat request as a task, and the evaluation that passes it on to the model."""
 
 import json
+import os
 import re
-import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,6 +23,7 @@ from runoff_harness.usage.call import Call
 from runoff_traces.errors import InputError
 
 DEEPEST_JSON: Final = 100
+_decode_object: Final = msgspec.json.Decoder(dict[str, Any]).decode
 _TOKEN_LIMITS: Final = ("max_tokens", "max_completion_tokens")
 _SERVERS_OWN: Final = ("messages", "model", "n", "stream", "stream_options")
 # Gateways read such fields as another model, address or key, and some servers as more choices.
@@ -76,7 +77,7 @@ class _Request(msgspec.Struct):
 def chat_task(content: bytes) -> ChatTask:
     """Raises ApiError for a request that is malformed, or that may not be passed on."""
     try:
-        body = msgspec.json.decode(content, type=dict[str, Any])
+        body = _decode_object(content)
         if content.count(b"[") + content.count(b"{") > DEEPEST_JSON and _is_too_deep(body):
             raise RecursionError
         request = msgspec.convert(body, _Request)
@@ -90,7 +91,7 @@ def chat_task(content: bytes) -> ChatTask:
     if request.n not in (None, 1):
         raise ApiError(400, "n must be 1, since the policy picks one reply.", param="n")
     return ChatTask(
-        secrets.token_hex(8),
+        os.urandom(8).hex(),
         body["messages"],
         settings=settings,
         stream=bool(request.stream),
@@ -132,23 +133,25 @@ def chat_evaluation(
     """
     most_tokens = next(filter(None, map(endpoint.settings.get, _TOKEN_LIMITS)), None)
 
-    def prepared(task: Any) -> _Prepared:
-        if endpoint not in task.prepared:
-            messages = _in_template(task, prompt) if prompt else task.input
-            if system:
-                messages = [{"role": "system", "content": system}, *messages]
-            settings = task.settings
-            if most_tokens:
-                settings = _capped(settings, most_tokens, endpoint.settings)
-            body = endpoint.request(messages, **settings)
-            task.prepared[endpoint] = _Prepared(body, limits_of(body))
-        return task.prepared[endpoint]  # type: ignore[no-any-return]
+    def prepare(task: Any) -> _Prepared:
+        messages = _in_template(task, prompt) if prompt else task.input
+        if system:
+            messages = [{"role": "system", "content": system}, *messages]
+        settings = task.settings
+        if most_tokens:
+            settings = _capped(settings, most_tokens, endpoint.settings)
+        body = endpoint.request(messages, **settings)
+        task.prepared[endpoint] = ready = _Prepared(body, limits_of(body))
+        return ready
+
+    def limits_for(task: Any) -> Limits:
+        return (task.prepared.get(endpoint) or prepare(task)).limits
 
     async def generate(task: Any, call: Call) -> ReplyText:
-        body, limits = prepared(task)
+        body, limits = task.prepared.get(endpoint) or prepare(task)
         if "seed" in body:
             body = body | {"seed": body["seed"] + call.candidate}
-        call.prompt(body["messages"])
+        call.asked = body["messages"]
         try:
             reply = whole_reply(await endpoint.exchange(call, body, limits))
         except EndpointError as error:
@@ -167,7 +170,7 @@ def chat_evaluation(
         endpoint_evaluation(endpoint, system=system, prompt=prompt, method=method),
         generate=generate,
         grade=None,
-        generation_limits=lambda task: prepared(task).limits,
+        generation_limits=limits_for,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from decimal import Decimal
 from numbers import Real
+from operator import attrgetter
 from typing import Any, Final
 
 import msgspec
@@ -17,6 +18,7 @@ _COUNTS: Final = (
     "cache_write_tokens",
     "reasoning_tokens",
 )
+_counts_of: Final = attrgetter(*_COUNTS)
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -43,22 +45,25 @@ class Usage(msgspec.Struct, frozen=True):
     summed: int = 1  # The counts are the sum of this many requests.
 
     def __post_init__(self) -> None:
-        for name in _COUNTS:
-            given = getattr(self, name)
-            if given is None or (type(given) is int and 0 <= given <= MAX_TOKENS):
-                continue
-            if (count := as_count(given)) is None:
-                raise InputError(
-                    f"call.usage(): {name} is {given!r:.40}, "
-                    f"and must be a whole number from 0 to {MAX_TOKENS:,}."
-                )
-            # A NumPy integer would reach a span as text.
-            msgspec.structs.force_setattr(self, name, count)
+        for given in _counts_of(self):
+            if not (given is None or (type(given) is int and 0 <= given <= MAX_TOKENS)):
+                self._convert_counts()
         cached = (self.cache_read_tokens or 0) + (self.cache_write_tokens or 0)
         if self.input_tokens is not None and cached > self.input_tokens:
             raise InputError("call.usage(): input_tokens must include the cached tokens.")
         if self.output_tokens is not None and (self.reasoning_tokens or 0) > self.output_tokens:
             raise InputError("call.usage(): output_tokens must include the reasoning tokens.")
+
+    def _convert_counts(self) -> None:
+        """A NumPy integer would reach a span as text."""
+        for name, given in zip(_COUNTS, _counts_of(self), strict=True):
+            count = as_count(given)
+            if count is None and given is not None:
+                raise InputError(
+                    f"call.usage(): {name} is {given!r:.40}, "
+                    f"and must be a whole number from 0 to {MAX_TOKENS:,}."
+                )
+            msgspec.structs.force_setattr(self, name, count)
 
     @property
     def known(self) -> bool:

@@ -1,0 +1,193 @@
+"""Replies in each form that HTTP/1.1 allows, and connections that break, by both transports."""
+
+import asyncio
+import json
+import random
+from contextlib import asynccontextmanager
+
+import pytest
+
+from benchmarks.load import read_message
+from runoff import Endpoint, EndpointError
+from runoff_harness.endpoint import connections
+from runoff_harness.usage.call import Call
+
+CHOICE = {"message": {"content": "forty-two"}, "finish_reason": "stop"}
+BODY = json.dumps({"choices": [CHOICE]}).encode()
+OK = b"HTTP/1.1 200 OK\r\n"
+SIZED = OK + b"Content-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
+CHUNKS = b"a\r\n%b\r\n%x\r\n%b\r\n" % (BODY[:10], len(BODY) - 10, BODY[10:])
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n" + CHUNKS
+WHOLE = {
+    "sized": SIZED,
+    "chunked": CHUNKED + b"0\r\n\r\n",
+    "with a trailer": CHUNKED + b"0\r\nExpires: never\r\n\r\n",
+    "with two lengths": CHUNKED.replace(OK, OK + b"Content-Length: 3\r\n") + b"0\r\n\r\n",
+    "after a hint": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + SIZED,
+    "ended by closing": OK + b"\r\n" + BODY,
+    "of version 1.0": b"HTTP/1.0 200 OK\r\n\r\n" + BODY,
+    "with bare line feeds": SIZED.replace(b"\r\n", b"\n"),
+}
+LOST = {
+    "nothing": b"",
+    "half a head": SIZED[:20],
+    "half a body": SIZED[:-5],
+    "no last chunk": CHUNKED,
+    "another protocol": b"SSH-2.0-OpenSSH_9.2\r\n\r\n",
+}
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(params=["direct", "by a proxy"])
+def serving(request, monkeypatch):
+    """Runs `handle(reader, writer)` for each connection, and gives an endpoint that leads there."""
+
+    @asynccontextmanager
+    async def serve(handle, path="/v1"):
+        async def closing(reader, writer):
+            try:
+                await handle(reader, writer)
+            except (asyncio.IncompleteReadError, ConnectionError):
+                pass
+            finally:
+                writer.close()
+
+        async with await asyncio.start_server(closing, "127.0.0.1") as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            if request.param == "by a proxy":
+                for name in ("no_proxy", "NO_PROXY"):
+                    monkeypatch.delenv(name, raising=False)
+                monkeypatch.setenv("http_proxy", url)
+                url = "http://model.invalid"
+            async with Endpoint(url + path, "m") as endpoint:
+                yield endpoint
+
+    return serve
+
+
+def replying(reply, seed=0):
+    """It arrives in pieces of random sizes, and then the connection closes."""
+
+    async def handle(reader, writer):
+        await read_message(reader)
+        sizes, left = random.Random(seed), reply
+        while left:
+            size = sizes.choice([1, 7, 40, 1000])
+            writer.write(left[:size])
+            left = left[size:]
+            await asyncio.sleep(0)
+
+    return handle
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("form", WHOLE)
+async def test_a_reply_is_read_however_it_is_framed_and_split(serving, form):
+    for seed in range(5):
+        async with serving(replying(WHOLE[form], seed)) as endpoint:
+            assert (await endpoint.chat(Call(), "q")).text == "forty-two"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("form", LOST)
+async def test_a_reply_that_is_lost_may_have_been_paid_for(serving, form):
+    call = Call()
+    async with serving(replying(LOST[form])) as endpoint:
+        with pytest.raises(ConnectionError) as raised:
+            await endpoint.chat(call, "q")
+    assert type(raised.value) is ConnectionError
+    assert (call.requests[0].rejected, call.requests[0].usage.known) == (False, False)
+
+
+@pytest.mark.anyio
+async def test_an_errors_headers_are_found_in_any_case(serving):
+    reply = b"HTTP/1.1 429 Slow\r\nRetry-After: 3\r\nX-Note: caf\xe9\r\nContent-Length: 0\r\n\r\n"
+    async with serving(replying(reply)) as endpoint:
+        with pytest.raises(EndpointError) as raised:
+            await endpoint.chat(Call(), "q")
+    assert raised.value.headers["RETRY-after"] == "3"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [(SIZED, 1), (SIZED.replace(OK, OK + b"Connection: close\r\n"), 3)],
+    ids=["kept", "closing"],
+)
+async def test_a_connection_is_used_again_only_if_the_server_keeps_it(serving, reply, expected):
+    opened = []
+
+    async def handle(reader, writer):
+        opened.append(writer)
+        while await read_message(reader):
+            writer.write(reply)
+
+    async with serving(handle) as endpoint:
+        for _ in range(3):
+            await endpoint.chat(Call(), "q")
+    assert len(opened) == expected
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("delay_s", [0, 0.01], ids=["at once", "when idle"])
+@pytest.mark.parametrize("serving", ["direct"], indirect=True)
+async def test_a_reply_that_nobody_asked_for_answers_no_later_request(serving, delay_s):
+    stray = SIZED.replace(b"forty-two", b"unrelated")
+
+    async def handle(reader, writer):
+        await read_message(reader)
+        writer.write(SIZED if delay_s else SIZED + stray)
+        await asyncio.sleep(delay_s)
+        writer.write(stray)
+        await reader.read()
+
+    async with serving(handle) as endpoint:
+        for _ in range(2):
+            assert (await endpoint.chat(Call(), "q")).text == "forty-two"
+            await asyncio.sleep(3 * delay_s)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("sent", [b"", SIZED[:-5]], ids=["before the head", "within the body"])
+@pytest.mark.parametrize("cause", ["cancelled", "silent"])
+async def test_giving_up_closes_the_connection(serving, monkeypatch, sent, cause):
+    monkeypatch.setattr(connections, "KEEP_IDLE_S", 0.01)
+    call, asked, closed = Call(), asyncio.Event(), asyncio.Event()
+
+    async def handle(reader, writer):
+        await read_message(reader)
+        writer.write(sent)
+        asked.set()
+        try:
+            await reader.read()
+        finally:
+            closed.set()
+
+    async with serving(handle) as endpoint, asyncio.timeout(20):
+        if cause == "silent":
+            call.patience_s = 0.03
+            with pytest.raises(TimeoutError, match="no progress"):
+                await endpoint.chat(call, "q")
+        else:
+            chat = asyncio.create_task(endpoint.chat(call, "q"))
+            await asked.wait()
+            chat.cancel()
+        await closed.wait()
+
+
+@pytest.mark.anyio
+async def test_a_large_request_arrives_whole_at_its_quoted_path(serving):
+    received, prompt = [], "語" * 2_000_000
+
+    async def handle(reader, writer):
+        received.extend(await read_message(reader))
+        writer.write(SIZED)
+
+    async with serving(handle, "/my model/v1?api-version=1") as endpoint:
+        await endpoint.chat(Call(), prompt)
+    assert b"/my%20model/v1/chat/completions?api-version=1 HTTP/1.1\r\n" in received[0]
+    assert json.loads(received[1])["messages"][0]["content"] == prompt
