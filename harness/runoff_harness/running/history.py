@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final
 
@@ -44,13 +45,14 @@ class History:
         self._unnamed_arm = manifest.plan.unnamed_arm
         self.questions: dict[str, Question] = {}
         self.score_names: set[str] = set()
-        self.models: set[tuple[str | None, str | None]] = set()
+        self.models: set[tuple[str | None, str | None]] = set()  # Filled by `tasks`.
 
     def tasks(self) -> tuple[IdSet, IdSet]:
         """The ids of the tasks that were begun, and of those that have nothing left to do."""
         begun, ended, finished = IdSet(), IdSet(), IdSet()
         to_redo: set[tuple[str, int, str]] = set()
         for segment, _, attributes in self._spans():
+            self.models.add(models(attributes))
             if v.TASK_ATTEMPTS in attributes:
                 begun.add(attributes[v.TASK_ID])
                 if attributes[v.OUTCOME] != Outcome.CANCELLED and not segment.outgrown:
@@ -97,12 +99,17 @@ class History:
                 progress(marker)
         generated: dict[str, Candidate] = {}
         for _, span, attributes in self._spans():
+            names = _score_attributes(*attributes)
+            scores = {name: attributes[attribute] for name, attribute in names}
+            self.score_names.update(scores)
             if v.ROLE in attributes and (step := progress(marker := _marker(span, attributes))):
                 candidate = tasks[marker.task_id][
                     marker.candidate_id or str(marker.candidate_index)
                 ]
-                if _restore(candidate, step, attributes) and marker.role is Role.GENERATION:
-                    generated[span.span_id] = candidate
+                if _restore(candidate, step, attributes):
+                    candidate.scores |= scores
+                    if marker.role is Role.GENERATION:
+                        generated[span.span_id] = candidate
         self._add_outputs(generated, wanted)
         return tasks
 
@@ -148,8 +155,6 @@ class History:
                 for span in (span for group in groups for span in group.spans):
                     given = span.attributes or ()
                     attributes: Attributes = {a.key: a.value.scalar() for a in given if a.value}
-                    self.models.add(models(attributes))
-                    self.score_names.update(_scores(attributes))
                     yield segment, span, attributes
 
 
@@ -174,7 +179,6 @@ def _restore(candidate: Candidate, step: Progress, attributes: Attributes) -> bo
     outcome = attributes[v.OUTCOME]
     if outcome == Outcome.SUCCESS:
         step.succeeded = True
-        candidate.scores |= _scores(attributes)
         if step is candidate.generation:
             candidate.output_tokens = attributes.get(v.OUTPUT_TOKENS)
     elif not step.succeeded:
@@ -194,9 +198,11 @@ def _failed_in_passing(attributes: Attributes) -> bool:
     return attributes.get(v.ERROR_TYPE) in _LOST_CONNECTIONS
 
 
-def _scores(attributes: Attributes) -> dict[str, float | None]:
-    scores = (name for name in attributes if name.startswith(v.SCORE_PREFIX))
-    return {name.removeprefix(v.SCORE_PREFIX): attributes[name] for name in scores}
+@lru_cache(256)
+def _score_attributes(*attributes: str) -> list[tuple[str, str]]:
+    """The name of each score, with that of the attribute that holds it."""
+    scores = [name for name in attributes if name.startswith(v.SCORE_PREFIX)]
+    return [(name.removeprefix(v.SCORE_PREFIX), name) for name in scores]
 
 
 def is_own_task(task_id: str) -> bool:

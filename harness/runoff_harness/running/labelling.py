@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
-from runoff_harness.answers.graders import GRADERS, exact, reference_texts
+from runoff_harness.answers.graders import GRADERS, exact, numeric, reference_texts
 from runoff_harness.answers.labels import as_label
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.recording.failures import diagnose
@@ -116,8 +116,11 @@ class Grader:
         self.first_failure = self.first_failure or failure.explanation
 
     async def _graded(self, answers: Mapping[str, str], reference: Any) -> dict[str, Any]:
-        """Grade in a thread, unless `grade` uses signal.alarm, which only the main thread may."""
-        if not self._needs_main_thread:
+        """Grade in a thread, unless `grade` uses signal.alarm, which only the main thread may.
+
+        The plain built-in graders take less time than going to a thread does.
+        """
+        if not (self._needs_main_thread or self._grade in (exact, numeric)):
             verdicts: dict[str, Any] = await self._in_thread(answers, reference)
             on_main_thread = threading.current_thread() is threading.main_thread()
             if not (on_main_thread and any(map(_wants_signals, verdicts.values()))):

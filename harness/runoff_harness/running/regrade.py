@@ -188,11 +188,9 @@ def _was_extracted(candidate: Candidate) -> bool:
 
 
 async def _regrade(run: _Run, regrader: Regrader, references: Mapping[str, Any]) -> None:
-    for task_id, pool in run.pools.items():
-        if not is_own_task(task_id):
-            await regrader.answer(list(pool.values()))
-            continue
-        labels = await regrader.regrade(task_id, pool.values(), references.get(task_id))
+    await regrader.answer([candidate for _, candidate in _each(run.pools)])
+    for task_id in filter(is_own_task, run.pools):
+        labels = await regrader.label(task_id, run.pools[task_id].values(), references.get(task_id))
         if labels is not None:
             run.new_labels[task_id] = labels
 
@@ -226,7 +224,7 @@ def _save(run: _Run, regrader: Regrader, wishes: Wishes) -> Path | None:
         extracted_by_code=wishes.own_extract is not None,
     )
     is_other_method = heading.has_new_answers and heading != run.made
-    has_new_keys = bool(run.was_regraded or _changed_answers(run) or is_other_method)
+    has_new_keys = bool(run.was_regraded or is_other_method or _changed_answers(run))
     labels, backup = _labels(run), None
     if not run.labels.items() <= labels.items():
         backup = _back_up(run.folder / run_folder.LABELS)

@@ -1,9 +1,9 @@
 """Answers, keys and labels for the saved outputs of one task. Nothing is generated again."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import anyio
 
@@ -59,6 +59,9 @@ class Grading(Result):
         }
 
 
+_BATCH: Final = 200  # Candidates. Going to a thread takes longer than finding a few answers.
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Wishes:
     """What the user asked for. A named extractor or grader takes the place of the eval's own."""
@@ -98,15 +101,15 @@ class Regrader:
         self._extract_failures = 0
         self._first_failure = ""
 
-    async def regrade(
-        self, task_id: str, candidates: Iterable[Candidate], reference: Any
-    ) -> dict[str, bool] | None:
-        """Give the candidates their new answers and keys, and return their labels.
+    async def answer(self, candidates: Sequence[Candidate]) -> None:
+        """Give the candidates their new answers and keys."""
+        for start in range(0, len(candidates), _BATCH):
+            await anyio.to_thread.run_sync(self._answer, candidates[start : start + _BATCH])
 
-        Returns None if there is nothing to label them by.
-        """
-        pool = list(candidates)
-        await self.answer(pool)
+    async def label(
+        self, task_id: str, pool: Collection[Candidate], reference: Any
+    ) -> dict[str, bool] | None:
+        """The labels of a task's new answers. None if there is nothing to label them by."""
         labels = None
         if self._grader and reference is None:
             self._unreferenced.append(task_id)
@@ -118,9 +121,6 @@ class Regrader:
             self.correct += sum(labels.values())
         self._checks.add(task_id, pool, labels)
         return labels
-
-    async def answer(self, pool: Sequence[Candidate]) -> None:
-        await anyio.to_thread.run_sync(self._answer, pool)
 
     def findings(self) -> list[Finding]:
         return [*self._notes, *self._faults(), *self._checks.findings()]

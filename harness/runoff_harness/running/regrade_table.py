@@ -48,8 +48,10 @@ async def grade_table(
 
     answers: list[str | None] = []
     labels: list[bool | None] = []
-    for task_id, pool in _pools(rows):
-        given = await regrader.regrade(task_id, pool, references.get(task_id)) or {}
+    pools = list(_pools(rows))
+    await regrader.answer([candidate for _, pool in pools for candidate in pool])
+    for task_id, pool in pools:
+        given = await regrader.label(task_id, pool, references.get(task_id)) or {}
         spellings: dict[str | None, str | None] = {}
         answers += [spellings.setdefault(candidate.key, candidate.answer) for candidate in pool]
         labels += [given.get(candidate.id) for candidate in pool]
