@@ -200,6 +200,32 @@ def test_some_failures_leave_the_rest_to_vote(client, vote, upstream):
     assert vote.chat().json()["choices"][0]["message"]["content"] == "42"
 
 
+@pytest.mark.parametrize(
+    "policy", ["lead_vote:n=5,margin=2,spare=1", "vote:n=3,deadline_ms=500"], ids=["done", "late"]
+)
+def test_a_call_that_the_policy_no_longer_needs_is_cancelled(upstream, tmp_path, policy):
+    upstream.script = by_seed(Reply(), Reply(), *[Reply("7", delay_s=600)] * 3)
+    with serving(upstream, policy=policy, seed=0, record=tmp_path / "live") as served:
+        response = served.chat()
+
+    assert response.json()["choices"][0]["message"]["content"] == "42"
+    outcomes = sorted(runoff.load(tmp_path / "live").calls["outcome"])
+    unknown = int(response.headers["x-runoff-unknown-calls"])
+    assert outcomes == ["cancelled"] * unknown + ["success"] * 2
+
+
+@pytest.mark.parametrize("timeout", [None, 0.05])
+def test_a_silent_upstream_is_given_up_on(upstream, monkeypatch, timeout):
+    if timeout is None:
+        monkeypatch.setattr("runoff_harness.running.caller.NO_PROGRESS_LIMIT_S", 0.05)
+        monkeypatch.setattr("runoff_harness.endpoint.connections.KEEP_IDLE_S", 0.05)
+    upstream.script = lambda body: Reply(delay_s=600)
+    with serving(upstream, n=2, timeout=timeout) as served:
+        response = served.chat()
+
+    assert (response.status_code, response.json()["error"]["code"]) == (504, "upstream_timeout")
+
+
 def test_a_cascade_asks_the_large_model_only_when_the_small_ones_differ(upstream, tmp_path):
     policy = {"format_version": 2, "rule": "lead_vote", "margin": 2, "n": 2, "arms": ["a", "b"]}
     policy["then"] = {"rule": "first", "n": 1, "arms": ["large"]}

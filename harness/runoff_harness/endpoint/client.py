@@ -1,6 +1,5 @@
 """A client for OpenAI-compatible chat endpoints that tells its `Call` of every request."""
 
-import json
 import reprlib
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
@@ -25,6 +24,7 @@ from runoff_harness.spec.evaluation import HasProvenance
 from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.request import Request
+from runoff_harness.usage.wire.bodies import parsed
 from runoff_traces.errors import InputError
 from runoff_traces.vocabulary import MAX_TOKENS
 
@@ -198,15 +198,17 @@ class Endpoint(HasProvenance):
     def _read(
         self, request: Request, body: Mapping[str, Any], response: Response, content: bytes
     ) -> dict[str, Any]:
-        reply, succeeded = _json_object(content), response.status < 300
-        if reply is not None and succeeded and request.read(content):
-            return reply
-        if reply is None and succeeded:
+        value, succeeded = parsed(content), response.status < 300
+        if isinstance(value, dict):
+            reply: dict[str, Any] = value
+        elif succeeded:
             raise UnusableReply(
                 f"{self.address.public} did not answer with a JSON object. Check the base URL."
             )
-        if reply is None:
+        else:
             reply = {"error": content.decode(errors="replace")}
+        if succeeded and request.read(content):
+            return reply
         failed = not succeeded or reply.get("error")
         if not failed or reply.get("usage"):
             request.add(reply)
@@ -223,17 +225,6 @@ class Endpoint(HasProvenance):
         said = explanation(status, error, body, self.address.secrets)
         message = f"{self.address.public} answered {status}: {said}"
         return EndpointError(message, status, httpx2.Headers(response.headers, "latin-1"), error)
-
-
-def _json_object(content: bytes) -> dict[str, Any] | None:
-    try:
-        parsed = msgspec.json.decode(content)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        try:  # This lenient parser is for logprobs, which bring -Infinity and halves of characters.
-            parsed = json.loads(content.decode(errors="replace"))
-        except (ValueError, RecursionError):
-            return None
-    return parsed if isinstance(parsed, dict) else None
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
