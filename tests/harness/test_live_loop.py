@@ -13,11 +13,12 @@ from trio.testing import MockClock
 
 import runoff
 from runoff import Choice, Policy, Rule
-from runoff_harness.running.live_loop import Drawn, drive
+from runoff_harness.running.live_loop import BareTasks, Drawn, drive
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.simulator import simulate
 from runoff_replay.engine.sweep import Sweep
+from tests.harness.clock import on_mock_clock
 from tests.replay.made import Candidate, recording
 
 ARMS = ("small", "medium", "large")
@@ -87,7 +88,7 @@ def random_policy(rng, rule, parameters, stages):
     )
 
 
-async def run_live(policy, pool):
+async def run_live(policy, pool, new_group=anyio.create_task_group):
     """The pick, the output tokens that it launched, how many, the time, and the most in flight."""
     waiting = {arm: [i for i, one in enumerate(pool) if one.arm == arm] for arm in ARMS}
     launches, tally, began = [], Counter(), anyio.current_time()
@@ -107,7 +108,7 @@ async def run_live(policy, pool):
         launches.append(waiting[arm].pop(0))
         return partial(draw, stage, pool[launches[index]])
 
-    driven = await drive(policy, launch)
+    driven = await drive(policy, launch, new_group=new_group)
     assert tally["flying"] == 0
     assert tally["most"] <= policy.fan_out
     pick = -1 if driven.pick is None else launches[driven.pick]
@@ -130,7 +131,12 @@ def task_set(pools):
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(15, marks=pytest.mark.integration)])
 @pytest.mark.parametrize("number", range(len(RULES)))
-def test_the_live_loop_launches_cancels_and_picks_as_replay_does(pools, task_set, number, rounds):
+@pytest.mark.parametrize(
+    ("backend", "new_group"), [("trio", anyio.create_task_group), ("asyncio", BareTasks)]
+)
+def test_the_live_loop_launches_cancels_and_picks_as_replay_does(
+    pools, task_set, number, rounds, backend, new_group
+):
     rng, policies = random.Random(number), []
     for stages in (1, 1, 1, 1, 1, 1, 2, 2, 2, 3) * rounds:
         policy = random_policy(rng, *RULES[number], stages)
@@ -138,10 +144,11 @@ def test_the_live_loop_launches_cancels_and_picks_as_replay_does(pools, task_set
         policies.append(task_set.fit(replace(policy, deadline_ms=deadline_ms)))
 
     async def every_task(policy):
-        return [await run_live(policy, pool) for pool in pools.values()]
+        return [await run_live(policy, pool, new_group) for pool in pools.values()]
 
     for policy, replayed in zip(policies, Sweep().performances(task_set, policies), strict=True):
-        picks, tokens, drawn, times_ms = zip(*on_a_mock_clock(every_task, policy), strict=True)
+        ran = on_mock_clock(partial(every_task, policy), backend)
+        picks, tokens, drawn, times_ms = zip(*ran, strict=True)
         assert list(picks) == replayed.pick.tolist(), policy
         assert list(drawn) == replayed.drawn.tolist(), policy
         assert sum(tokens) == replayed.spent["output_tokens"], policy
