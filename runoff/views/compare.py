@@ -36,7 +36,7 @@ def comparison_view(comparison: Comparison) -> Iterator[Block]:
     if comparison.by:
         yield _changes_table(list(comparison.by.items()))
     if comparison.prediction:
-        yield from prediction_table(comparison.prediction)
+        yield from prediction_table(comparison)
     yield from _gate(comparison)
     for name, side in (("A", comparison.a), ("B", comparison.b)):
         tasks = counted(side.row.tasks, "task")
@@ -68,7 +68,7 @@ def comparisons_view(result: Comparisons) -> Iterator[Block]:
 @main_table.register
 def _comparison_table(comparison: Comparison) -> Table | None:
     if comparison.prediction and not comparison.draws:
-        return next(b for b in prediction_table(comparison.prediction) if isinstance(b, Table))
+        return next(b for b in prediction_table(comparison) if isinstance(b, Table))
     return _changes_table([("all", comparison), *comparison.by.items()])
 
 
@@ -129,13 +129,14 @@ def _how_they_differ(comparison: Comparison, name: str) -> str:
         if change and change.pct is not None and change.interval_pct:
             low, high = change.interval_pct
             if low > 0 or high < 0:
-                found.append(said.format(text.multiple(1 + change.pct / 100)))
+                about = "about " if change.source == "extrapolated" else ""
+                found.append(said.format(about + text.multiple(1 + change.pct / 100)))
     return f"Against A, {name} {both(found) or 'shows no clear difference'}."
 
 
 def _differences(comparison: Comparison) -> Iterator[str]:
     if comparison.accuracy:
-        yield f"Accuracy: {rows.points(comparison.accuracy)}"
+        yield f"Accuracy: {rows.difference(comparison.accuracy)}"
     changes = {
         "Cost": comparison.cost,
         "Mean latency": comparison.latency,
@@ -153,7 +154,7 @@ def _gate(comparison: Comparison) -> Iterator[Block]:
     if not comparison.gate:
         return
     yield Items([f"{_limit(limit)}: {limit.result}" for limit in comparison.gate])
-    unsure = ("max_drop", "cannot tell") in [(one.limit, one.result) for one in comparison.gate]
+    unsure = any(one.limit == "max_drop" and one.result == "cannot tell" for one in comparison.gate)
     if unsure and comparison.accuracy and not blockers(comparison.findings):
         if more := comparison.accuracy.more_tasks:
             yield f"About {counted(more, 'more task')} would settle accuracy."
@@ -169,10 +170,8 @@ def _limit(limit: LimitResult) -> str:
 def _changes_table(named: Sequence[tuple[str | None, Comparison]]) -> Table:
     cells, data = [], []
     for name, one in named:
-        accuracy = one.accuracy and rows.change(
-            one.accuracy.points, one.accuracy.interval_points, ""
-        )
-        shown = [accuracy or text.UNDEFINED, _change(one.cost), _change(one.latency)]
+        accuracy = rows.difference(one.accuracy, unit="") if one.accuracy else text.UNDEFINED
+        shown = [accuracy, _change(one.cost), _change(one.latency)]
         cells.append([name or text.UNDEFINED, f"{one.b.row.tasks:,}", *shown])
         record: dict[str, object] = {"name": name, "tasks": one.b.row.tasks}
         figures = {
@@ -183,6 +182,7 @@ def _changes_table(named: Sequence[tuple[str | None, Comparison]]) -> Table:
         for column, figure in figures.items():
             record[column], bounds = figure or (None, None)
             record[f"{column}_low"], record[f"{column}_high"] = bounds or (None, None)
+        record["latency_source"] = one.latency.source if one.latency else None
         data.append(record)
     headers = ["", "tasks", "accuracy, points", "cost", "mean latency"]
     if not any(one.latency for _, one in named):
@@ -191,7 +191,10 @@ def _changes_table(named: Sequence[tuple[str | None, Comparison]]) -> Table:
 
 
 def _change(change: Change | None) -> str:
-    return rows.change(change.pct, change.interval_pct, "%") if change else text.UNDEFINED
+    if change is None:
+        return text.UNDEFINED
+    shown = rows.change(change.pct, change.interval_pct, "%")
+    return f"~{shown}" if change.source == "extrapolated" else shown
 
 
 def _signed_usd(amount: Decimal | None) -> str:

@@ -9,15 +9,15 @@ from runoff.views import text
 from runoff.views.model import Aside, Block, Table
 from runoff.views.wording import both
 from runoff_replay.analyses.comparison import Comparison
-from runoff_replay.analyses.prediction import ACCURACY, AGREEMENT, Check, Range
+from runoff_replay.analyses.prediction import ACCURACY, AGREEMENT, MEDIAN, P95, Check, Range
 
 Form = Callable[[Any], str]
 
 _FIGURES: dict[str, tuple[str, Form]] = {
     ACCURACY: ("accuracy", text.percent),
     AGREEMENT: ("agreement", text.percent),
-    "latency_p50_ms": ("median latency", text.duration),
-    "latency_p95_ms": ("p95 latency", text.duration),
+    MEDIAN: ("median latency", text.duration),
+    P95: ("p95 latency", text.duration),
     "mean_candidates": ("draws a task", text.count),
     "mean_output_tokens": ("output tokens a task", text.count),
     "mean_tokens": ("tokens a task", text.count),
@@ -31,7 +31,7 @@ def whether_it_held(comparison: Comparison) -> str:
     if comparison.held:
         return f"The prediction held for {_names(judged)}."
     if comparison.held is False:
-        moved = [_moved(check) for check in judged if check.agrees is False]
+        moved = [_moved(comparison, check) for check in judged if check.agrees is False]
         return f"The prediction did not hold: {both(moved)}."
     if comparison.too_few_tasks:
         return "Too few tasks to tell if the prediction held."
@@ -40,11 +40,11 @@ def whether_it_held(comparison: Comparison) -> str:
     return "Cannot tell if the prediction held, since the run is unfinished."
 
 
-def prediction_table(checks: Sequence[Check]) -> Iterator[Block]:
-    cells = []
+def prediction_table(comparison: Comparison) -> Iterator[Block]:
+    checks, cells = comparison.prediction or [], []
     for check in checks:
         name, form = _FIGURES[check.figure]
-        predicted = _figure(form, check.predicted, check.predicted_range)
+        predicted = _predicted(comparison, check)
         measured = _figure(form, check.measured, check.measured_range)
         if check.margin is not None:
             cells.append([name, predicted, measured, _change(check), _OUTCOMES[check.agrees]])
@@ -57,6 +57,11 @@ def prediction_table(checks: Sequence[Check]) -> Iterator[Block]:
             by_margin[f"{check.margin:g}{_unit(check)}"].append(check)
     within = "; ".join(f"{margin} for {_names(some)}" for margin, some in by_margin.items())
     yield Aside(f"A figure agrees if the whole interval of its change is within: {within}.")
+    if any(_is_extrapolated(comparison, check) for check in checks):
+        yield Aside(
+            "~ Predicted from times that were taken under another load than this policy's, so a "
+            "difference may come from the load alone."
+        )
     if any(check.figure == AGREEMENT and check.measured is not None for check in checks):
         yield Aside("Agreement is how often an explored request got the baseline's answer.")
 
@@ -65,9 +70,22 @@ def _names(checks: Sequence[Check]) -> str:
     return both([_FIGURES[check.figure][0] for check in checks])
 
 
-def _moved(check: Check) -> str:
+def _is_extrapolated(comparison: Comparison, check: Check) -> bool:
+    """A live run's own times are always measured, so any other source is the prediction's."""
+    sources = (comparison.a.row.latency.source, comparison.b.row.latency.source)
+    is_time = check.figure in (MEDIAN, P95) and check.predicted is not None
+    return is_time and "extrapolated" in sources
+
+
+def _predicted(comparison: Comparison, check: Check) -> str:
+    _, form = _FIGURES[check.figure]
+    shown = _figure(form, check.predicted, check.predicted_range)
+    return f"~{shown}" if _is_extrapolated(comparison, check) else shown
+
+
+def _moved(comparison: Comparison, check: Check) -> str:
     name, form = _FIGURES[check.figure]
-    predicted = _figure(form, check.predicted, check.predicted_range)
+    predicted = _predicted(comparison, check)
     return f"{name} went from {predicted} to {_figure(form, check.measured, check.measured_range)}"
 
 
