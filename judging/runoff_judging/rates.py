@@ -13,7 +13,6 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.special import betaincinv
 
 from runoff_replay.stats.intervals import Interval
 
@@ -127,6 +126,8 @@ class Sample:
 
 
 def _lower_bound(hits: Cell, misses: Cell) -> float:
+    from scipy.special import betaincinv  # It is slow to import, and reading a report needs none.
+
     if not hits.weight:
         return 0.0
     beta = float(betaincinv(hits.shape, misses.shape, TAIL))

@@ -19,6 +19,7 @@ from runoff.options.load import LoadOptions
 from runoff.options.report import ReportOptions
 from runoff.options.values import as_list
 from runoff.page.parts import Parts, Subject
+from runoff.views import names
 from runoff_judging.report import JudgeReport, read_report
 from runoff_replay.analyses.decide import decide
 from runoff_replay.analyses.evidence import deadline_curve, schedules
@@ -148,18 +149,21 @@ def _with_evidence(found: Report, recording: Recording, options: ReportOptions) 
         task_set = task_set.where(pl.col("task_id").is_in(found.decision.reported_on))
     if ran_live:
         sweep = Sweep("prefix", options["seed"], options["executor"])
-    request = Request(scores=scores, parameters={"threshold": options["threshold"]})
+    # The curves show the chosen rule with its own settings. A threshold suits only its own score.
+    chosen = found.decision.chosen if found.decision else None
+    settings = {**chosen.policy.parameters} if chosen else {}
+    request = Request(scores=scores, parameters=settings | {"threshold": options["threshold"]})
     replayed = replay(task_set, request, sweep, input_sha256=hashes)
     found = replace(found, replay=replayed)
 
-    policy, row, name = _subject(found, task_set)
+    policy, row, role = _subject(found, task_set)
     tasks = task_set.split(Split(row.split)).with_enough()
     if found.decision:
         tasks = task_set
     subject = Subject(
         policy=policy,
         row=row,
-        name=name,
+        role=role,
         ran_live=ran_live,
         schedules=[] if ran_live else schedules(tasks, policy, row, sweep),
         losses=losses(recording, tasks, policy),
@@ -171,19 +175,18 @@ def _with_evidence(found: Report, recording: Recording, options: ReportOptions) 
 
 
 def _subject(found: Report, task_set: TaskSet) -> tuple[Policy, Row, str]:
-    """The policy that the page is about, its row, and what the page calls it."""
+    """The policy that the page is about, its row, and its role."""
     decision = found.decision
     if decision and decision.chosen:
-        name = "the chosen policy" if decision.can_freeze else "the leading policy"
-        return decision.chosen.policy, decision.chosen.test, name
+        return decision.chosen.policy, decision.chosen.test, names.role(decision)
     if decision:
-        return decision.baseline.policy, decision.baseline.test, "the baseline"
+        return decision.baseline.policy, decision.baseline.test, "baseline"
     assert found.replay is not None
     rows = [row for row in found.replay.records if row.split == found.replay.records[-1].split]
     if task_set.ran_live:
-        return task_set.fit(task_set.live_policy()), rows[-1], "the live policy"
+        return task_set.fit(task_set.live_policy()), rows[-1], "live"
     best = max(rows, key=lambda row: (row.correct_per_task_pct or 0, -(row.mean_candidates or 0)))
-    return task_set.fit(Policy.parse(best.text)), best, "the most accurate policy"
+    return task_set.fit(Policy.parse(best.text)), best, "most accurate"
 
 
 def _judges_and_runs(source: Source) -> tuple[list[JudgeReport], Source]:

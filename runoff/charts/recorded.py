@@ -3,23 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
-import altair as alt
-
-from runoff.charts.style import (
-    AS_LISTED,
-    CAUTION,
-    FAILURE,
-    FAINT,
-    INK,
-    MUTED,
-    WIDTH,
-    Chart,
-    data_of,
-    label_of,
-    styled,
-    time_axis,
-    wrapped,
-)
+from runoff.charts import style
+from runoff.charts.style import CAUTION, FAILURE, FAINT, INK, MUTED, WIDTH, label_of
+from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
 from runoff.views import text
 from runoff_accounting.ledger import Ledger
 from runoff_replay.analyses.missed_tasks import candidates_of
@@ -32,7 +18,7 @@ _AXIS_WIDTH: Final = 36
 _MOST_MODELS: Final = 8
 
 
-def spending(ledger: Ledger, *, width: int = WIDTH) -> Chart:
+def spending(ledger: Ledger, *, width: int = WIDTH) -> Spec:
     """Known cost by role, outcome and dearest models. A label counts the calls of unknown usage.
 
     Args:
@@ -48,30 +34,29 @@ def spending(ledger: Ledger, *, width: int = WIDTH) -> Chart:
             group = [_bar(row, column, priced) for row in frame.iter_rows(named=True)]
             bars += sorted(group, key=lambda bar: -bar["amount"])[:_MOST_MODELS]
     bars = bars or [_bar(row, "role", priced) for row in ledger.by_role.iter_rows(named=True)]
-    base = alt.Chart().encode(y=alt.Y("order:O", axis=None))
     for bar in bars:
-        bar["name"] = wrapped(bar["name"], max(60, width - 6 * len(bar["label"])))
+        bar["name"] = style.wrapped(bar["name"], max(60, width - 6 * len(bar["label"])))
     above = 14 * max((bar["name"].count("\n") for bar in bars), default=0)  # Room for long names.
-    at_left = base.encode(x=alt.value(0))
-    layers = alt.layer(
-        base.mark_bar(color=MUTED, height=8, yOffset=8 + above / 2).encode(
-            x=alt.X("amount:Q", axis=None, scale=alt.Scale(nice=False))
-        ),
-        at_left.mark_text(align="left", dy=-5 - above / 2, lineHeight=14, color=INK).encode(
-            text="name:N"
-        ),
-        base.mark_text(align="right", dy=-5 - above / 2).encode(
-            x=alt.value(width),
-            text="label:N",
-            color=alt.when("datum.unknown").then(alt.value(CAUTION)).otherwise(alt.value(INK)),
-        ),
-        data=data_of(bars, "calls"),
-    ).properties(width=width, height=alt.Step(32 + above))
-    rows = alt.Facet("group:N", sort=AS_LISTED, title=None)
-    return styled(layers.facet(rows, columns=1, spacing=12).resolve_scale(y="independent"))
+    y = {"field": "order", "type": "ordinal", "axis": None}
+    amount = {"y": y, "x": number("amount", axis=None, scale={"nice": False})}
+    name = {"y": y, "x": {"value": 0}, "text": category("name")}
+    label = {"y": y, "x": {"value": width}, "text": category("label")}
+    label["color"] = either("datum.unknown", CAUTION, INK)
+    layers = [
+        mark("bar", amount, color=MUTED, height=8, yOffset=8 + above / 2),
+        mark("text", name, align="left", dy=-5 - above / 2, lineHeight=14, color=INK),
+        mark("text", label, align="right", dy=-5 - above / 2),
+    ]
+    return style.panels(
+        style.plot(layers, style.data_of(bars, "calls"), width, {"step": 32 + above}),
+        category("group", sort=style.AS_LISTED, title=None),
+        columns=1,
+        spacing=12,
+        resolve={"scale": {"y": "independent"}},
+    )
 
 
-def scores(replay: Replay, score: str | None = None, *, width: int = WIDTH) -> Chart:
+def scores(replay: Replay, score: str | None = None, *, width: int = WIDTH) -> Spec:
     """How a verifier scored right answers, above how it scored wrong ones.
 
     Args:
@@ -84,35 +69,28 @@ def scores(replay: Replay, score: str | None = None, *, width: int = WIDTH) -> C
     # Vega multiplies and subtracts the ends of a scale, which overflows near the largest float.
     is_vast = any(max(-cell.low, cell.high) > 1e300 for cell in histogram)
     unit, title = (1e300, "Score / 1e300") if is_vast else (1, "Score")
-    bars = [
-        {
-            "answers": f"{kind.title()} answers",
-            "low": cell.low / unit - (half := 0.5 * (cell.low == cell.high)),
-            "high": cell.high / unit + half,
-            "count": getattr(cell, kind),
-        }
-        for kind in ("right", "wrong")
-        for cell in histogram
-    ]
-    axis = alt.Axis(grid=False, tickCount=max(3, width // 90), format=".8~g")
-    counts = alt.Axis(tickCount=2, format=",d", labelExpr="datum.value % 1 ? '' : datum.label")
-    layers = alt.layer(
-        alt.Chart()
-        .mark_rect(xOffset=0.5, x2Offset=-0.5)
-        .encode(
-            x=alt.X("low:Q", title=title, scale=alt.Scale(zero=False, nice=False), axis=axis),
-            x2="high:Q",
-            y=alt.Y("count:Q", title=None, axis=counts),
-            y2=alt.datum(0),
-            color=alt.Color("answers:N", scale=alt.Scale(range=[MUTED, FAINT]), legend=None),
-            tooltip=["low:Q", "high:Q", "count:Q"],
-        ),
-        data=data_of(bars, "scores"),
-    ).properties(width=width, height=80)
-    return styled(layers.facet(alt.Facet("answers:N", title=None), columns=1, spacing=18))
+    bars = []
+    for cell in histogram:
+        margin = 0.5 if cell.low == cell.high else 0  # A single value still needs a bar's width.
+        ends = {"low": cell.low / unit - margin, "high": cell.high / unit + margin}
+        bars.append({"answers": "Right answers", "count": cell.right, **ends})
+        bars.append({"answers": "Wrong answers", "count": cell.wrong, **ends})
+    axis = {"grid": False, "tickCount": max(3, width // 90), "format": ".8~g"}
+    counts = {"tickCount": 2, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
+    encoding = {
+        "x": number("low", title=title, scale=style.padded(0), axis=axis),
+        "x2": {"field": "high"},
+        "y": number("count", title=None, axis=counts),
+        "y2": {"datum": 0},
+        "color": keyed("answers", {"Right answers": MUTED, "Wrong answers": FAINT}, None),
+        "tooltip": tooltip("answers", ["low", "high", "count"]),
+    }
+    layers = [mark("rect", encoding, xOffset=0.5, x2Offset=-0.5)]
+    each = style.plot(layers, style.data_of(bars, "scores"), width, 80)
+    return style.panels(each, category("answers", title=None), columns=1, spacing=18)
 
 
-def timeline(recording: Recording, task_id: str, *, width: int = WIDTH) -> Chart:
+def timeline(recording: Recording, task_id: str, *, width: int = WIDTH) -> Spec:
     """A task's calls, in a row for each candidate. A call that never ended is a mark.
 
     Args:
@@ -131,30 +109,37 @@ def timeline(recording: Recording, task_id: str, *, width: int = WIDTH) -> Chart
         for candidate in candidates_of(recording, task_id)
         for call in candidate.calls
     ]
-    kinds = ["generation", "verification", "did not succeed"]
-    bars = (
-        alt.Chart(data_of(calls, "timed calls"))
-        .mark_bar(height=10, minBandSize=2)
-        .encode(
-            x=alt.X("start_ms:Q", title="From the task's start", axis=time_axis(width // 100)),
-            x2="end_ms:Q",
-            y=alt.Y("candidate:N", sort=None, title=None),
-            color=alt.Color("call:N", scale=alt.Scale(domain=kinds, range=[MUTED, FAINT, FAILURE])),
-            tooltip=["outcome:N", "start_ms:Q", "end_ms:Q"],
-        )
-    )
-    return styled(alt.layer(bars).properties(width=width, height=alt.Step(20)))
+    colours = {"generation": MUTED, "verification": FAINT, "did not succeed": FAILURE}
+    encoding = {
+        "x": number("start_ms", title="From the task's start", axis=style.time_axis(width // 100)),
+        "x2": {"field": "end_ms"},
+        "y": category("candidate", sort=None, title=None),
+        "color": keyed("call", colours, {}),
+        "tooltip": tooltip("outcome", ["start_ms", "end_ms"]),
+    }
+    layers = [mark("bar", encoding, height=10, minBandSize=2)]
+    return style.plot(layers, style.data_of(calls, "timed calls"), width, {"step": 20})
 
 
 def _bar(row: Mapping[str, Any], column: str, priced: bool) -> dict[str, Any]:
-    counts = [n for n in (row["input_tokens"], row["output_tokens"]) if n is not None]
-    amount = row["known_cost_usd"] if priced else sum(counts) if counts else None
-    label = text.usd(row["known_cost_usd"]) if priced else f"{text.count(amount)} tokens"
-    if unknown := row["unknown_usage_calls"]:
+    if priced:
+        amount = row["known_cost_usd"]
+        label = text.usd(amount)
+    else:
+        counts = [n for n in (row["input_tokens"], row["output_tokens"]) if n is not None]
+        amount = sum(counts) if counts else None
+        label = f"{text.count(amount)} tokens"
+    unknown_calls = row["unknown_usage_calls"]
+    lacks_a_price = priced and row["estimated_cost_usd"] is None
+    if unknown_calls:
         label = f"{label} + " if amount else ""
-        label += counted(unknown, "unknown call")
-    elif priced and amount is not None and row["estimated_cost_usd"] is None:
+        label += counted(unknown_calls, "unknown call")
+    elif lacks_a_price and amount is not None:
         label = f"at least {label}"
-    name = label_of(row[column] or f"no {column}")
-    bar = {"group": f"By {column}", "name": name, "amount": float(amount or 0), "label": label}
-    return {**bar, "unknown": bool(unknown) or (priced and row["estimated_cost_usd"] is None)}
+    return {
+        "group": f"By {column}",
+        "name": label_of(row[column] or f"no {column}"),
+        "amount": float(amount or 0),
+        "label": label,
+        "unknown": bool(unknown_calls) or lacks_a_price,
+    }

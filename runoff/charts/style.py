@@ -1,22 +1,19 @@
-"""What every chart shares: colours, type, and how data gets in."""
+"""What every chart shares: colours, type, axes, legends, and how data gets in."""
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any, Final, TypeAlias, cast
+from typing import Any, Final
 
-import altair as alt
-
+from runoff.charts.vega_lite import Spec, mark, number
 from runoff.views import names
 from runoff.views.text import clipped
 from runoff_replay.data.costs import Unit
 from runoff_traces.errors import InputError
 
-Chart: TypeAlias = alt.LayerChart | alt.FacetChart
-
 WIDTH: Final = 720
 INK, MUTED, FAINT, GRID = "#1c2530", "#5b6673", "#aab3bd", "#e9ecef"
 CAUTION, FAILURE = "#855400", "#b3401e"
-AS_LISTED: Final = alt.EncodingSortField("order", op="min")
+AS_LISTED: Final = {"field": "order", "op": "min"}
 
 # Colours that differ to colour-blind readers, on white and on black. Shapes are for print.
 MARKS: Final = {
@@ -33,47 +30,49 @@ MARKS: Final = {
     "fastest": ("#aa4499", "triangle-left"),
 }
 OWN_RULE: Final = (INK, "cross")
-PALETTE: Final = [colour for colour, _ in list(MARKS.values())[1:]]
+# For series that are not rules. Neighbours are far apart, since most charts use the first few.
+PALETTE: Final = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#7b6fd0", "#999933"]
 
-_COST_TITLES: Final = {
-    "usd": "Cost of a task",
-    "tokens": "Tokens a task",
-    "calls": "Answers drawn a task",
-}
 _LETTER_WIDTH: Final = 6.4  # In pixels, with room to spare, at the size of a legend.
+_CONFIG: Final = {
+    "font": "Helvetica, Arial, sans-serif",
+    "padding": 2,
+    "view": {"stroke": None},
+    "text": {"fontSize": 12},
+    "lineBreak": "\n",
+    "axis": {
+        "labelColor": MUTED,
+        "labelFontSize": 11,
+        "gridColor": GRID,
+        "titleColor": MUTED,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+        "domainColor": FAINT,
+        "tickColor": FAINT,
+    },
+    "axisY": {"domain": False, "ticks": False, "labelPadding": 6},
+    "header": {
+        "labelAnchor": "start",
+        "labelColor": INK,
+        "labelPadding": 6,
+        "labelFontSize": 12.5,
+        "labelFontWeight": 600,
+    },
+    "legend": {"orient": "bottom", "title": None, "labelFontSize": 12, "labelColor": INK},
+}
 
 
-def styled(chart: Chart) -> Chart:
-    configured: Chart = chart.configure(
-        font="Helvetica, Arial, sans-serif",
-        padding=2,
-        view={"stroke": None},
-        text={"fontSize": 12},
-        lineBreak="\n",
-        axis={
-            "labelColor": MUTED,
-            "labelFontSize": 11,
-            "gridColor": GRID,
-            "titleColor": MUTED,
-            "titleFontSize": 12,
-            "titleFontWeight": "normal",
-            "domainColor": FAINT,
-            "tickColor": FAINT,
-        },
-        axisY={"domain": False, "ticks": False, "labelPadding": 6},
-        header={
-            "labelAnchor": "start",
-            "labelColor": INK,
-            "labelPadding": 6,
-            "labelFontSize": 12.5,
-            "labelFontWeight": 600,
-        },
-        legend={"orient": "bottom", "title": None, "labelFontSize": 12, "labelColor": INK},
-    )
-    return configured
+def plot(layers: list[Spec], data: Spec, width: int, height: float | Spec) -> Spec:
+    return {"config": _CONFIG, "data": data, "layer": layers, "width": width, "height": height}
 
 
-def data_of(values: list[dict[str, Any]], what: str) -> dict[str, Any]:
+def panels(each: Spec, facet: Spec, **layout: Any) -> Spec:
+    """A plot, drawn once for each value of a field."""
+    panel = {name: each[name] for name in ("layer", "width", "height")}
+    return {"config": _CONFIG, "data": each["data"], "facet": facet, "spec": panel, **layout}
+
+
+def data_of(values: list[dict[str, Any]], what: str) -> Spec:
     if not values:
         raise InputError(f"There are no {what} to chart.")
     return {"values": [{**value, "order": order} for order, value in enumerate(values)]}
@@ -88,63 +87,65 @@ def label_of(name: str) -> str:
     return "".join(c if c.isprintable() and c <= "\uffff" else ascii(c)[1:-1] for c in shown)
 
 
-def time_axis(ticks: int) -> alt.Axis:
+def time_axis(ticks: int, *, grid: bool = False) -> Spec:
     label = "datum.value >= 1000 ? datum.value / 1000 + ' s' : datum.value + ' ms'"
-    return alt.Axis(labelExpr=label, tickCount=ticks, grid=False, labelOverlap=True)
+    return {"labelExpr": label, "tickCount": ticks, "grid": grid, "labelOverlap": True}
 
 
-def accuracy_axis(field: str = "correct", *, padding: int = 0) -> alt.Y:
-    percent = "datum.value >= 0 && datum.value <= 100 ? datum.label + '%' : ''"
-    axis = alt.Axis(tickCount=6 if padding else 4, labelExpr=percent)
-    scale = alt.Scale(zero=False, nice=not padding, padding=padding)
-    return alt.Y(f"{field}:Q", title="Accuracy" if padding else None, scale=scale, axis=axis)
+def percent_axis(ticks: int, *, grid: bool = True) -> Spec:
+    """Padding may take the scale past 0 or 100, where a label would make no sense."""
+    label = "datum.value >= 0 && datum.value <= 100 ? datum.label + '%' : ''"
+    return {"labelExpr": label, "tickCount": ticks, "grid": grid}
 
 
-def cost_axis(costs: Sequence[float], unit: Unit, width: int) -> tuple[alt.X, int]:
+def padded(pixels: int, *, zero: bool = False) -> Spec:
+    """A scale that fits the data, with so much room at each end."""
+    return {"zero": zero, "nice": False, "padding": pixels}
+
+
+def cost_axis(costs: Sequence[float], unit: Unit, width: int) -> tuple[Spec, int]:
     """An axis for the field `cost`, and the number of tasks that its values must be the cost of."""
     least, most = min(costs, default=0), max(costs, default=0)
-    title, tasks = _COST_TITLES[unit], 1
-    if unit == "usd" and least < 0.01:
-        title, tasks = "Cost of 1,000 tasks", 1000
-    axis = alt.Axis(
-        format="$.6~r" if unit == "usd" else ".6~s",
-        tickCount=max(3, width // 110),
-        labelOverlap=True,
-        labelSeparation=8,
-    )
-    scale = alt.Scale(zero=least == most, nice=False, padding=28)
+    title, tasks = names.cost_title(least, unit)
+    axis: Spec = {
+        "format": "$.6~r" if unit == "usd" else ".6~s",
+        "tickCount": max(3, width // 110),
+        "labelOverlap": True,
+        "labelSeparation": 8,
+    }
+    scale = padded(28, zero=least == most)
     if least > 0 and most > 12 * least:
-        title, scale.type = f"{title} (log scale)", "log"
-        axis.values = _round_numbers(tasks * least, tasks * most)
-    return alt.X("cost:Q", title=title, scale=scale, axis=axis), tasks
+        title, scale["type"] = f"{title} (log scale)", "log"
+        axis["values"] = _round_numbers(tasks * least, tasks * most)
+    return number("cost", title=title, scale=scale, axis=axis), tasks
 
 
-def legend_of(labels: Sequence[str], width: int, **style: Any) -> alt.Legend:
+def legend_of(labels: Sequence[str], width: int, **style: Any) -> Spec:
     """In as many columns as fit. A label that is too long for the width takes several lines."""
     entry = 44 + _LETTER_WIDTH * max(map(len, labels), default=0)
     most = int((width - 20) / _LETTER_WIDTH)
     line = f"regexp('(.{{1,{most}}})( |$)|(.{{{most}}})', 'g')"
     lines = rf"split(replace(datum.label, {line}, '$1$3\n'), '\n')"
-    return alt.Legend(
-        columns=max(1, int(width // entry)),
-        columnPadding=16,
-        labelLimit=0,
-        labelExpr=f"slice({lines}, 0, -1)",
-        symbolOpacity=1,
+    return {
+        "columns": max(1, int(width // entry)),
+        "columnPadding": 16,
+        "labelLimit": 0,
+        "labelExpr": f"slice({lines}, 0, -1)",
+        "symbolOpacity": 1,
         **style,
-    )
+    }
 
 
 def wrapped(label: str, width: int) -> str:
     return textwrap.fill(label, int(width / _LETTER_WIDTH))
 
 
-def ringed(base: alt.Chart) -> alt.LayerChart:
+def ringed(place: Spec, word: str) -> list[Spec]:
     """A ring and a word on the point whose field `chosen` is true."""
-    chosen = base.transform_filter("datum.chosen")
-    ring = chosen.mark_point(size=330, color=INK, strokeWidth=1.5, opacity=1)
-    word = chosen.mark_text(text="chosen", dy=-19, color=INK, fontWeight=600)
-    return cast(alt.LayerChart, alt.layer(ring, word))
+    return [
+        mark("point", place, where="datum.chosen", size=330, color=INK, strokeWidth=1.5, opacity=1),
+        mark("text", place, where="datum.chosen", text=word, dy=-19, color=INK, fontWeight=600),
+    ]
 
 
 def _round_numbers(low: float, high: float) -> list[float]:

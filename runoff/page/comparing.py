@@ -1,19 +1,19 @@
 """The sections that hold the page's policy against the others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Final
 
-from runoff import charts
+from runoff.charts import accuracy, deciding
 from runoff.charts.accuracy import curve_rows, reported_rows, with_chosen
 from runoff.charts.deciding import TEST_RESULTS
 from runoff.page import figures
-from runoff.page.figures import sentence, these_tasks
+from runoff.page.figures import starred, these_tasks
 from runoff.page.parts import Figure, Parts, Section, Subject
 from runoff.views import names, text
 from runoff.views.model import Aside, Block, Items, Table
-from runoff.views.wording import in_words, points
+from runoff.views.wording import in_words, points, sentence
 from runoff_replay.analyses.curves import frontier, p95
 from runoff_replay.analyses.decision import Decision
 from runoff_replay.analyses.replay import Replay
@@ -47,58 +47,62 @@ def sections(parts: Parts, subject: Subject, replay: Replay) -> Iterator[Section
 
 def _ladder(decision: Decision, subject: Subject) -> Pieces:
     tasks = decision.ladder[0].row.tasks
-    where = f"the same {counted(tasks, 'task')}"
+    where = f"the {counted(tasks, 'held-out task')}"
     if decision.split == "declared":
-        where = f"{counted(tasks, 'calibration task')}, which no other section uses"
+        where = f"{counted(tasks, 'further task')}, which no other section uses"
     lede = (
         f"Runoff ranked {counted(decision.policies_tried, 'policy', 'policies')} on "
         f"{counted(decision.ordering_tasks, 'task')} set aside for that, and lined some of them up "
         f"from the safest to the cheapest. It then tested each in turn against the baseline, on "
-        f"{where}, and stopped at the first that failed. A policy passes if the foot of its line, "
-        "which is the worst that it could be at 95% confidence, stays above the tolerance: a loss "
-        f"of {points(decision.goal.tolerance)}."
+        f"{where}, and stopped at the first that failed. The line under a mark ends at the worst "
+        "that the policy could be, with 95% confidence. It passes if that is above the tolerance, "
+        f"a loss of {points(decision.goal.tolerance)}."
     )
     costs = figures.Costs((rung.row for rung in decision.ladder), decision.cost_unit)
     cells = []
     for rung in decision.ladder:
         worst = text.UNDEFINED if rung.lower_points is None else f"{rung.lower_points:+.2f}"
-        name = _marked(in_words(rung.policy), rung.policy == subject.policy)
+        name = starred(in_words(rung.policy), rung.policy == subject.policy)
         result = TEST_RESULTS[rung.passed]
-        cells.append([sentence(name), costs.of(rung.row), f"{rung.points:+.2f}", worst, result])
-    table = Table(["Policy", costs.header, "Points", "At worst", "Test"], cells)
+        cells.append([name, costs.of(rung.row), f"{rung.points:+.2f}", worst, result])
+    table = Table(
+        ["Policy", costs.header, "Points against the baseline", "At worst", "Test"], cells
+    )
     pieces: Pieces = [lede]
-    if not any(rung.policy == subject.policy for rung in decision.ladder):
+    if decision.chosen and subject.policy == decision.baseline.policy:
+        pieces.append(f"None of them could replace the baseline, so that is {subject.name}.")
+    elif decision.chosen and all(rung.policy != subject.policy for rung in decision.ladder):
         pieces.append(f"{sentence(subject.name)} is not one of these, so none of them is ringed.")
     if any(rung.passed is not None for rung in decision.ladder):
         label = "Each tested policy's accuracy against the baseline, by its cost"
-        return [*pieces, Figure(label, partial(charts.ladder, decision), table)]
+        return [*pieces, Figure(label, partial(deciding.ladder, decision), table)]
     return [*pieces, table]
 
 
 def _arms(decision: Decision, subject: Subject) -> Pieces:
     lede = (
         f"The recording has answers from {len(decision.arms)} arms. An arm is a model with its "
-        "prompt and settings. Each is shown under its most accurate plain policy, on "
+        "prompt and settings. Each is shown under its most accurate simple policy, on "
         f"{these_tasks(subject.row)}."
     )
     named = [(in_words(arm.policy), arm.test) for arm in decision.arms]
     if decision.chosen:
-        named.insert(0, (_marked(in_words(subject.policy), True), subject.row))
+        named.insert(0, (starred(in_words(subject.policy), True), subject.row))
     table = figures.table_of(named, decision.cost_unit)
-    return [lede, Figure("Each arm's accuracy and cost", partial(charts.arms, decision), table)]
+    return [lede, Figure("Each arm's accuracy and cost", partial(deciding.arms, decision), table)]
 
 
 def _by_n(replay: Replay, subject: Subject) -> Pieces:
     rows = _leading_curves(curve_rows(replay), subject.row)
     lede = (
-        f"Each line is one way to pick among n answers, on {these_tasks(subject.row)}, and its "
-        "band is the 95% interval. pass@n is the share of tasks on which any of the n answers is "
+        f"Each line is one way to pick among n answers, on {these_tasks(subject.row)}, and a "
+        "band is a 95% interval. pass@n is the share of tasks on which any of the n answers is "
         "right, so no way of picking can beat it. The dotted line is the "
         f"{text.percent(subject.row.correct_per_task_pct)} of {subject.name}."
     )
     cells = [
         [
-            sentence(names.series(row)),
+            starred(names.series(row), row.text == subject.row.text),
             f"{row.n:,}",
             text.percent(row.correct_per_task_pct),
             figures.interval(row.interval_pct),
@@ -107,8 +111,9 @@ def _by_n(replay: Replay, subject: Subject) -> Pieces:
         for row in sorted(rows, key=names.series)
     ]
     table = Table(["Way of picking", "n", "Accuracy", "95% interval", "pass@n"], cells)
-    draw = partial(charts.accuracy_overlay, replace(replay, records=rows), chosen=subject.row)
-    return [lede, Figure("Accuracy against n", draw, table), _key(rows)]
+    curves = replace(replay, records=rows)
+    draw = partial(accuracy.accuracy_overlay, curves, chosen=subject.row, role=subject.role)
+    return [lede, Figure("Accuracy against n", draw, table), _key(rows, names.series)]
 
 
 def _leading_curves(rows: list[Row], ours: Row) -> list[Row]:
@@ -139,11 +144,12 @@ def _by_cost(replay: Replay, subject: Subject) -> Pieces:
         )
     best = with_chosen(frontier(rows, replay.cost_unit), subject.row)
     listed = [*best, *(row for row in rows if row not in best)]
-    named = [(_marked(_words(row), row.text == subject.row.text), row) for row in listed]
-    draw = partial(charts.accuracy_by_cost, replay, chosen=subject.row)
+    named = [(starred(_words(row), row.text == subject.row.text), row) for row in listed]
+    draw = partial(accuracy.accuracy_by_cost, replay, chosen=subject.row, role=subject.role)
     figure = Figure("Accuracy against cost", draw, figures.table_of(named, replay.cost_unit))
     explained = {names.family(row) for row in _leading_curves(curve_rows(replay), subject.row)}
-    return [lede, figure, _key([row for row in rows if names.family(row) not in explained])]
+    unexplained = [row for row in rows if names.family(row) not in explained]
+    return [lede, figure, _key(unexplained, names.family)]
 
 
 def _cost_against_wait(decision: Decision | None, subject: Subject, replay: Replay) -> Pieces:
@@ -153,7 +159,8 @@ def _cost_against_wait(decision: Decision | None, subject: Subject, replay: Repl
         rows |= figures.yardsticks(decision, subject.row)
     if len(rows) < 2 or p95(subject.row) is None:
         return []
-    lede = f"Lower is faster, and further left is cheaper, on {these_tasks(subject.row)}."
+    lede = f"Each mark is a policy, on {these_tasks(subject.row)}. Lower is faster, and further "
+    lede += "left is cheaper."
     if subject.schedules:
         lede += (
             f" {sentence(subject.name)} can stop early. It answers sooner if it asks for spare "
@@ -164,40 +171,39 @@ def _cost_against_wait(decision: Decision | None, subject: Subject, replay: Repl
             " The recording has no times, so the wait is counted in the output tokens that have "
             "to be written one after another."
         )
-    draw = partial(charts.cost_against_p95, rows, replay.cost_unit)
-    table = figures.table_of(list(rows.items()), replay.cost_unit)
+    draw = partial(deciding.cost_against_p95, rows, replay.cost_unit, role=subject.role)
+    named = [(starred(name, row is subject.row), row) for name, row in rows.items()]
+    table = figures.table_of(named, replay.cost_unit)
     return [lede, Figure("Cost against the p95 wait", draw, table)]
 
 
 def _by_deadline(deadlines: Replay, subject: Subject) -> Pieces:
     rows = deadlines.records
     lede = (
-        f"This is what {subject.name} gets right if it has to answer by a deadline, from what has "
-        f"arrived by then. It is from the {counted(rows[0].tasks, 'task')} whose times are known. "
-        "Calls that the deadline cuts off are still charged in full."
+        f"The curve is what {subject.name} gets right if it has to answer by a deadline, from what "
+        f"has arrived by then. It is from the {counted(rows[0].tasks, 'task')} whose times are "
+        "known. Calls that the deadline cuts off are still charged in full."
     )
     named = [(text.duration(row.deadline_ms), row) for row in rows]
     # The level line is drawn only where it is from the same tasks as the curve.
     chosen = subject.row if rows[0].tasks == subject.row.tasks else None
-    draw = partial(charts.accuracy_by_deadline, deadlines, chosen=chosen)
+    draw = partial(accuracy.accuracy_by_deadline, deadlines, chosen=chosen, role=subject.role)
     table = figures.table_of(named, deadlines.cost_unit, first="Deadline")
     pieces: Pieces = [lede, Figure("Accuracy against deadline", draw, table)]
     return pieces + [Aside(finding.message) for finding in deadlines.findings]
 
 
-def _key(rows: list[Row]) -> Items:
+def _key(rows: list[Row], name_of: Callable[[Row], str]) -> Items:
     """What each name in a legend means."""
     meanings: dict[str, str] = {}
     for row in rows:
-        meaning = "ask the next model when the first do not settle it" if row.then else None
-        meanings.setdefault(names.family(row), meaning or Policy.parse(row.text).says)
-    meanings.pop("single answer", None)
-    return Items([f"{sentence(name)}: {meaning}." for name, meaning in meanings.items()])
+        name = sentence(names.without_folders(name_of(row)))
+        if row.then:
+            meanings.setdefault(name, "ask the next model when the first do not settle it")
+        elif row.policy != "first":
+            meanings.setdefault(name, Policy.parse(row.text).says)
+    return Items([f"{name}: {meaning}." for name, meaning in meanings.items()])
 
 
 def _words(row: Row) -> str:
     return in_words(Policy.parse(row.text))
-
-
-def _marked(name: str, is_subject: bool) -> str:
-    return f"★ {sentence(name)}" if is_subject else name

@@ -9,18 +9,21 @@ from typing import Final
 from markupsafe import Markup
 from msgspec.structs import replace
 
-from runoff.charts.style import WIDTH, Chart
-from runoff.page import comparing, missed, recorded
+from runoff.charts.style import WIDTH
+from runoff.charts.vega_lite import Spec
+from runoff.page import comparing, judge, missed, provenance, recorded
 from runoff.page.markup import render, svg
 from runoff.page.opening import opening
 from runoff.page.parts import Figure, Parts, Section
 from runoff.render.html import html
 from runoff.views.model import Block, Table
 from runoff.views.names import without_folders
+from runoff_traces.errors import counted
 from runoff_traces.findings import Finding
 
 # Text in an SVG shrinks with it, so a phone gets a drawing of its own.
 _WIDTHS: Final = {"wide": WIDTH - 20, "narrow": 270}
+_MOST_MODELS_NAMED: Final = 2
 _KEYWORD: Final = re.compile(r"`([a-z][a-z0-9_]*)(?:=[^`]*)?`")
 # Advice that only the person at the command line can follow.
 _ADVICE: Final = re.compile(r"(?<=[.:] )[^.`]*`[^`]*`(?:[^.`]|`[^`]*`|\.(?=\S))*\.(?: |$)")
@@ -28,27 +31,41 @@ _ADVICE: Final = re.compile(r"(?<=[.:] )[^.`]*`[^`]*`(?:[^.`]|`[^`]*`|\.(?=\S))*
 
 def page(parts: Parts) -> str:
     subject, replay = parts.subject, parts.replay
-    before: list[Section | None] = []
-    judges = list(recorded.judges(parts))
-    if subject and replay and not subject.ran_live:
-        before += comparing.sections(parts, subject, replay)
-    after = [recorded.scores(parts, subject, replay)] if subject and replay else []
-    after += [recorded.money(parts), *judges] if subject else [*judges, recorded.money(parts)]
+    before: list[Section] = []
+    after: list[Section | None] = [*judge.sections(parts), recorded.money(parts)]
+    if subject and replay:
+        if not subject.ran_live:
+            before = list(comparing.sections(parts, subject, replay))
+        after = [recorded.scores(parts, subject, replay), recorded.money(parts)]
+        after += judge.sections(parts)
     has_losses = subject and (subject.losses.missed or subject.losses.hopeless)
-    reword = partial(_for_a_reader, parts.paths)
+    reword = partial(_for_a_reader, [*parts.paths, *(check.folder for check in parts.judges)])
     return render(
         "report.html",
         parts=parts,
         title=reword(parts.ledger.origin.name),
+        scope=[reword(words) for words in _scope(parts)],
         opening=opening(parts),
-        before=list(filter(None, before)),
-        after=list(filter(None, after)),
+        before=before,
+        after=[section for section in after if section],
         missed_lede=missed.lede(parts, subject) if subject and has_losses else None,
         cases=missed.cases(parts, subject) if subject else [],
-        facts=[(reword(name), reword(value)) for name, value in recorded.facts(parts)],
+        facts=[(reword(name), reword(value)) for name, value in provenance.facts(parts)],
         reword=reword,
         show=partial(_shown, reword),
     )
+
+
+def _scope(parts: Parts) -> list[str]:
+    """What the page is made from, in a few words each."""
+    if parts.judges and not parts.subject:
+        return [f"A check of {judge.without_paths(parts.judges[0]).judge}"]
+    ledger = parts.ledger
+    models = ledger.by_model["model"].drop_nulls().to_list()
+    if len(models) > _MOST_MODELS_NAMED:
+        models = [counted(len(models), "model")]
+    sizes = [counted(ledger.tasks.height, "task"), counted(ledger.totals.call_count, "call")]
+    return [ledger.origin.name, *models, *sizes]
 
 
 def _shown(reword: Callable[[str], str], pieces: Iterable[Block | Figure]) -> Markup:
@@ -56,13 +73,9 @@ def _shown(reword: Callable[[str], str], pieces: Iterable[Block | Figure]) -> Ma
     for piece in pieces:
         if isinstance(piece, Figure):
             table = _shown(reword, [piece.table])
-            written.append(
-                Markup(
-                    render(
-                        "figure.html", label=piece.label, drawings=_drawn(piece.draw), table=table
-                    )
-                )
-            )
+            drawings = _drawn(piece.draw)
+            figure = render("figure.html", label=piece.label, drawings=drawings, table=table)
+            written.append(Markup(figure))
         elif isinstance(piece, Table):
             rows = [[reword(cell) for cell in row] for row in piece.rows]
             written.append(html([Table(piece.headers, rows, piece.text_columns)]))
@@ -73,7 +86,7 @@ def _shown(reword: Callable[[str], str], pieces: Iterable[Block | Figure]) -> Ma
     return Markup("\n").join(written)
 
 
-def _drawn(draw: Callable[..., Chart]) -> dict[str, Markup]:
+def _drawn(draw: Callable[..., Spec]) -> dict[str, Markup]:
     return {size: svg(draw(width=width)) for size, width in _WIDTHS.items()}
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from runoff.views import text
+from runoff.views import names, text
 from runoff.views.model import Table
+from runoff.views.wording import sentence
 from runoff_replay.analyses.curves import cost_range, p95
 from runoff_replay.analyses.decision import Decision
 from runoff_replay.analyses.rows import Row
@@ -13,8 +14,8 @@ from runoff_replay.stats.intervals import Interval
 from runoff_traces.errors import counted
 
 
-def sentence(words: str) -> str:
-    return words[:1].upper() + words[1:]
+def starred(name: str, is_subject: bool) -> str:
+    return f"★ {sentence(name)}" if is_subject else sentence(name)
 
 
 def interval(bounds: Interval | None) -> str:
@@ -28,22 +29,6 @@ def wait(row: Row) -> str:
         return text.UNKNOWN if tokens is None else f"{text.count(tokens)} tokens"
     about = "about " if row.latency.source == "extrapolated" else ""
     return about + text.duration(row.latency.p95_ms)
-
-
-def cost_multiple(row: Row, other: Row, unit: Unit) -> str | None:
-    ours, theirs = cost_range(row, unit), cost_range(other, unit)
-    if not theirs.low:
-        return None
-    is_exact = ours.low == ours.high and theirs.low == theirs.high
-    return ("" if is_exact else "about ") + text.multiple(ours.low / theirs.low)
-
-
-def wait_multiple(row: Row, other: Row) -> str | None:
-    ours, theirs = p95(row), p95(other)
-    if ours is None or not theirs:
-        return None
-    is_estimate = "extrapolated" in (row.latency.source, other.latency.source)
-    return ("about " if is_estimate else "") + text.multiple(ours / theirs)
 
 
 def yardsticks(decision: Decision, row: Row) -> dict[str, Row]:
@@ -63,19 +48,17 @@ class Costs:
     """A column of costs in one unit: for 1,000 tasks, if any of the rows costs under a cent."""
 
     def __init__(self, rows: Iterable[Row], unit: Unit) -> None:
-        self._unit, self._tasks = unit, 1
-        self.header = {"usd": "Cost of a task", "tokens": "Tokens a task", "calls": "Calls a task"}[
-            unit
-        ]
-        if unit == "usd" and any(cost_range(row, unit).low < 0.01 for row in rows):
-            self.header, self._tasks = "Cost of 1,000 tasks", 1000
+        least = min((cost_range(row, unit).low for row in rows), default=0)
+        self._unit = unit
+        self.header, self._tasks = names.cost_title(least, unit)
 
     def of(self, row: Row) -> str:
         known = cost_range(row, self._unit)
         if self._unit != "usd":
             amount = text.count(known.low)
         else:
-            amount = text.usd((row.known_cost_usd or Decimal(0)) * self._tasks / row.tasks)
+            dollars = (row.known_cost_usd or Decimal(0)) * self._tasks / row.tasks
+            amount = text.usd(dollars, text.FEW_DIGITS)
         if known.low == known.high:
             return amount
         return f"at least {amount}" if known.low else text.UNKNOWN

@@ -1,30 +1,27 @@
 """Templates, in which every value is escaped, and charts as SVG."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from runoff.charts.vega_lite import Spec
 from runoff.render.html import MOST_CHARACTERS, MOST_ROWS, html, shown
 from runoff.views import text
 from runoff_traces.errors import counted
-
-if TYPE_CHECKING:
-    from runoff.charts.style import Chart
 
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def svg(chart: "Chart") -> Markup:
+def svg(chart: Spec) -> Markup:
     """Vega escapes the text that it draws. The template gives the chart one label for readers."""
     import vl_convert
 
-    spec = chart.to_dict(validate=False)
-    spec["config"] |= {"aria": False, "background": "transparent"}
-    return Markup(vl_convert.vegalite_to_svg(spec, allowed_base_urls=[]))
+    config = chart["config"] | {"aria": False, "background": "transparent"}
+    return Markup(vl_convert.vegalite_to_svg(chart | {"config": config}, allowed_base_urls=[]))
 
 
 def _both_ends(output: str) -> str:

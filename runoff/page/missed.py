@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Final
 
-from runoff.page.figures import sentence
 from runoff.page.parts import Parts, Subject
+from runoff.views.wording import sentence
 from runoff_replay.analyses.missed_tasks import MissedTask, ShownCandidate
 from runoff_traces.errors import counted
 
 _MOST_IN_A_TABLE: Final = 32
+_FEWEST_AS_CHIPS: Final = 17
 _MOST_AS_CHIPS: Final = 128
 
 
@@ -27,14 +28,16 @@ class Case:
 
 def lede(parts: Parts, subject: Subject) -> str:
     losses = subject.losses
-    wrong = counted(losses.missed_tasks + len(losses.hopeless), "task")
+    missed = losses.missed_tasks + len(losses.hopeless)
     said = f"With the answers in the order in which they were recorded, {subject.name} misses"
     if subject.ran_live:
         said = f"{sentence(subject.name)} missed"
     said += (
-        f" {wrong} of {subject.row.tasks:,}. On {losses.missed_tasks:,} of them a right answer was "
-        f"within its reach, and on {len(losses.hopeless):,} there was none."
+        f" {counted(missed, 'task')} of {subject.row.tasks:,}. It could have drawn a right "
+        f"answer on {losses.missed_tasks:,} of them."
     )
+    if not subject.ran_live and missed != round(subject.row.tasks - subject.row.correct):
+        said += " Its accuracy at the top of the page differs, as that is a mean over all orders."
     if parts.content is None and losses.missed:
         said += " The questions and the full outputs were withheld from this page."
     return said
@@ -48,7 +51,7 @@ def _case(parts: Parts, task: MissedTask) -> Case:
     pool = task.candidates
     picked = next((one for one in pool if one.candidate_id == task.selected_id), None)
     right = next((one for one in pool if one.correct), None)
-    as_table = len(pool) <= 16 or any(one.calls or one.scores for one in pool)
+    as_table = len(pool) < _FEWEST_AS_CHIPS or any(one.calls or one.scores for one in pool)
     most = _MOST_IN_A_TABLE if as_table else _MOST_AS_CHIPS
     shown = [one for i, one in enumerate(pool) if i < most or one is picked or one is right]
     ends = [call.end_ms or call.start_ms for one in shown for call in one.calls]

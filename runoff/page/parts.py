@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
+from runoff.charts.vega_lite import Spec
+from runoff.views import names
 from runoff.views.model import Block, Table
 from runoff_accounting.ledger import Ledger
 from runoff_judging.report import JudgeReport
@@ -16,9 +18,6 @@ from runoff_replay.policies.policy import Policy
 from runoff_traces.content import Content
 from runoff_traces.vocabulary import UsageProvenance
 
-if TYPE_CHECKING:
-    from runoff.charts.style import Chart
-
 Basis: TypeAlias = Literal["measured", "replayed"]
 
 
@@ -28,10 +27,14 @@ class Subject:
 
     policy: Policy
     row: Row
-    name: str  # What the page calls it, such as "the chosen policy".
+    role: str  # Why the page is about it: "chosen", "leading", "baseline" and so on.
     ran_live: bool
     schedules: Sequence[Schedule]
     losses: Losses
+
+    @property
+    def name(self) -> str:
+        return names.of_role(self.role)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +70,7 @@ class Figure:
     """A chart, with its figures in a table. `draw` takes the chart's width as a keyword."""
 
     label: str
-    draw: Callable[..., "Chart"]
+    draw: Callable[..., Spec]
     table: Table
 
 

@@ -1,23 +1,21 @@
-"""The sections about the recording itself: its cost, its scores, its judge and its provenance."""
+"""The sections about the recording itself: its cost and its scores."""
 
-from collections.abc import Iterator
 from decimal import Decimal
 from functools import partial
-from importlib import metadata
 from typing import Any
 
 import polars as pl
 
-from runoff import charts
-from runoff.page.figures import sentence
+from runoff.charts import recorded as charts
+from runoff.page.figures import these_tasks
 from runoff.page.parts import Figure, Parts, Section, Subject, measured_unless
-from runoff.views import judge, names, text
+from runoff.views import names, text
 from runoff.views.account import provenance, summary
 from runoff.views.model import Aside, Block, Heading, Table
+from runoff.views.wording import sentence
 from runoff_accounting.ledger import Ledger
 from runoff_replay.analyses.diagnose_scores import Verifier
 from runoff_replay.analyses.replay import Replay
-from runoff_traces.documents import encode
 from runoff_traces.errors import counted
 from runoff_traces.vocabulary import Outcome
 
@@ -29,7 +27,7 @@ def money(parts: Parts) -> Section | None:
         return None
     lede = f"{summary(ledger)} That is every call of the recording, on all of its tasks."
     if subject and not subject.ran_live:
-        lede += f" It is what deciding cost, and not what {subject.name} will cost to run."
+        lede += f" It is what the experiment cost, and not what {subject.name} will cost to run."
     pieces: list[Block | Figure] = [lede, _outcomes(ledger)]
     pieces += [finding for finding in ledger.findings if finding.is_gap and subject]
     groups = {"role": ledger.by_role, "outcome": ledger.by_outcome, "model": ledger.by_model}
@@ -72,7 +70,9 @@ def _outcomes(ledger: Ledger) -> Table:
 
 
 def _table(cells: list[list[str]], ledger: Ledger) -> Table:
-    return Table(["", "Calls", "Of unknown usage", "Cost" if ledger.prices else "Tokens"], cells)
+    return Table(
+        ["", "Calls", "Of them, with unknown usage", "Cost" if ledger.prices else "Tokens"], cells
+    )
 
 
 def _spent(name: str, row: dict[str, Any], ledger: Ledger) -> list[str]:
@@ -95,8 +95,8 @@ def scores(parts: Parts, subject: Subject, replay: Replay) -> Section | None:
         return None
     used = {stage.score for stage in subject.policy.stages} - {None}
     lede = (
-        "Each answer got a score. A score helps if it puts right answers further to the right "
-        "than wrong ones."
+        f"These charts count the answers by their score, on {these_tasks(subject.row)}. A score "
+        "helps if it is higher for right answers than for wrong ones."
     )
     if not used:
         lede += f" {sentence(subject.name)} uses no score."
@@ -128,50 +128,3 @@ def _ranking(verifier: Verifier) -> str:
         f"{text.percent(100 * verifier.auc, 0)} of the time, where a coin would get 50%. That is "
         f"from the {counted(verifier.mixed_tasks, 'task')} with both."
     )
-
-
-def judges(parts: Parts) -> Iterator[Section]:
-    for number, report in enumerate(parts.judges, 1):
-        terms = (
-            "A label says whether an answer should pass. TPR is the share of labelled passes that "
-            "the judge passes, and TNR the share of labelled fails that it fails. Precision is the "
-            "share of its passes that are labelled so. Kappa is its agreement beyond chance, where "
-            "0 is chance and 1 is perfect. The swap test asks it twice which of two answers is "
-            "better, in both orders. The padding test adds words that change no meaning."
-        )
-        name = "judge" if number == 1 else f"judge-{number}"
-        pieces = [Aside(terms), *judge.blocks(report)]
-        yield Section(
-            name,
-            "The judge's report",
-            measured_unless(report.synthetic),
-            bool(report.synthetic),
-            pieces,
-        )
-
-
-def facts(parts: Parts) -> Iterator[tuple[str, str]]:
-    """What it takes to trace the page to its inputs, and to make it again."""
-    origin = parts.ledger.origin
-    yield "Source", origin.name
-    yield "Kind", origin.kind
-    if parts.subject:
-        yield "Policy, as Runoff writes it", str(parts.subject.policy)
-    stated: dict[tuple[str, str], None] = {}  # Shards repeat most of it.
-    for manifest in origin.manifests:
-        stated["Run", manifest.run_id] = None
-        for segment in manifest.segments[:1]:
-            stated["Started", segment.started_at] = None
-        for name, value in {**manifest.plan.provenance, **manifest.meta}.items():
-            stated[name, value if isinstance(value, str) else encode(value).decode()] = None
-    yield from stated
-    if parts.decision:
-        document = parts.decision.contents()
-        for name, value in {"tolerance": document["tolerance"], **document["limits"]}.items():
-            if value is not None:
-                yield name, str(value)
-    if parts.replay:
-        yield "seed", str(parts.replay.seed)
-    yield "Runoff", metadata.version("runoff")
-    for name, digest in parts.ledger.input_sha256.items():
-        yield f"SHA-256 of {name}", digest

@@ -40,7 +40,7 @@ def _block(block: Block, reword: Reword) -> Markup:
         case Headline(text):
             return Markup('<p class="headline">{}</p>').format(shown(reword(text)))
         case Heading(text):
-            return Markup("<h3>{}</h3>").format(shown(text))
+            return Markup("<h3>{}</h3>").format(shown(reword(text)))
         case Aside(text):
             return Markup('<p class="aside">{}</p>').format(shown(reword(text)))
         case Quotation(text):

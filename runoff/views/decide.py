@@ -1,14 +1,13 @@
 """What `runoff decide` prints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from shlex import quote
 
 from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Headline, NextStep, view
-from runoff.views.wording import both, in_words, name_of, points
-from runoff_replay.analyses.curves import cost_range
+from runoff.views.wording import both, in_words, name_of, points, sentence
 from runoff_replay.analyses.decision import Certificate, Contender, Decision
 from runoff_replay.analyses.rows import Row
 from runoff_replay.policies.policy import Policy
@@ -43,8 +42,7 @@ def decision_view(decision: Decision, frozen_in: Path | None = None) -> Iterator
         yield f"As the commands take it: {decision.frozen.policy}"
     if decision.certificate:
         yield _errors(decision.certificate)
-    if decision.verdict in ("ship", "cannot tell") and not decision.too_few_tasks:
-        yield from what_more_tasks_would_buy(decision)
+    yield from what_more_tasks_would_buy(decision)
     yield Aside(how_it_was_chosen(decision))
     if frozen_in is None:
         return
@@ -85,8 +83,12 @@ def verdict(decision: Decision) -> list[str]:
     return sentences
 
 
-def what_more_tasks_would_buy(decision: Decision) -> Iterator[str]:
+def what_more_tasks_would_buy(
+    decision: Decision, named: Callable[[Policy], str] = str
+) -> Iterator[str]:
     """A sentence on the unproven policy, and one on the next rung if that is easier to prove."""
+    if decision.verdict not in ("ship", "cannot tell") or decision.too_few_tasks:
+        return
     failed = next((rung for rung in decision.ladder if rung.passed is False), None)
     unproven, more = decision.unproven, decision.unproven_more_tasks
     if decision.chosen is None or failed is None:
@@ -94,8 +96,9 @@ def what_more_tasks_would_buy(decision: Decision) -> Iterator[str]:
     if unproven is None:
         if failed.points < -decision.goal.tolerance and not decision.forced_by:
             yield (
-                f"More tasks are unlikely to prove anything cheaper: the safest cheaper policy, "
-                f"{failed.policy}, is {points(round(-failed.points, 1))} below the baseline."
+                "More tasks are unlikely to prove anything cheaper. The safest cheaper policy, "
+                f"{named(failed.policy)}, was {points(round(-failed.points, 1))} below the "
+                "baseline on the tasks that tested it."
             )
         return
     proof = "It is too near the edge of the tolerance for more tasks to prove it."
@@ -103,11 +106,11 @@ def what_more_tasks_would_buy(decision: Decision) -> Iterator[str]:
         proof = "A safer policy failed the test before its turn came."
     elif more is not None:
         proof = f"About {counted(more, 'more task')} should prove it."
-    cost, doing = _cost(decision, unproven, decision.chosen), in_words(unproven.policy)
-    yield f"One that only looks good enough costs {cost} as much: {doing}. {proof}"
+    cost = _cost(decision, unproven, decision.chosen)
+    yield f"The unproven policy looks good enough, and costs {cost} as much as the chosen. {proof}"
     if failed.policy != unproven.policy and 0 < (failed.more_tasks or 0) < (more or math.inf):
         tasks = counted(failed.more_tasks or 0, "more task")
-        yield f"About {tasks} should prove the next step down, {failed.policy}."
+        yield f"About {tasks} should prove the next step down, {named(failed.policy)}."
 
 
 def how_it_was_chosen(decision: Decision) -> str:
@@ -180,26 +183,20 @@ def _spending(decision: Decision, chosen: Contender) -> str | None:
         )
     if not clauses:
         return None
-    said = "; ".join(clauses)
-    return f"{said[0].upper()}{said[1:]}."
+    return sentence("; ".join(clauses)) + "."
 
 
 def _spends(decision: Decision, ours: Contender, theirs: Contender) -> str:
     cost = _cost(decision, ours, theirs)
     said = "it costs the same" if cost == text.multiple(1) else f"it costs {cost} as much"
-    mine, base = ours.test.latency, theirs.test.latency
-    if not mine.p95_ms or not base.p95_ms:
+    if not ours.test.latency.p95_ms or not theirs.test.latency.p95_ms:
         return said
-    about = "" if mine.source == base.source == "measured" else "about "
-    return f"{said} and takes {about}{text.multiple(mine.p95_ms / base.p95_ms)} as long at p95"
+    return f"{said} and takes {rows.wait_multiple(ours.test, theirs.test)} as long at p95"
 
 
 def _cost(decision: Decision, ours: Contender, theirs: Contender) -> str:
-    cost, base = (cost_range(side.test, decision.cost_unit) for side in (ours, theirs))
-    if not base.low:
-        return "an unknown number of times"
-    about = "" if cost.low == cost.high and base.low == base.high else "about "
-    return about + text.multiple(cost.low / base.low)
+    multiple = rows.cost_multiple(ours.test, theirs.test, decision.cost_unit)
+    return multiple or "an unknown number of times"
 
 
 def _lost(decision: Decision) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from runoff.views.model import Block, Heading, Headline, Items, NextStep, Table, view
+from runoff.views.model import Aside, Block, Heading, Headline, Items, NextStep, Table, view
 from runoff.views.text import UNDEFINED, count, percent, usd
 from runoff_judging.agreement import Agreement, Disagreement
 from runoff_judging.correction import Correction
@@ -21,21 +21,16 @@ Found = Agreement | Swap | JudgeReport
 @view.register
 def judge_view(found: Found) -> Iterator[Block]:
     yield Headline(_verdict(found))
-    yield from _reasons(found)
-    yield from _figures(found)
+    yield Items(found.reasons)
+    yield from (block for block in figures(found) if not isinstance(block, Aside))
     if isinstance(found, JudgeReport):
         yield NextStep("Report", f"{found.folder}/{REPORT_MARKDOWN}")
 
 
-def blocks(found: Found) -> list[Block]:
-    """The whole report, which ends in the verdict."""
-    ending = [Heading("Verdict"), *_reasons(found), *found.findings, _verdict(found)]
-    return [*_figures(found), *_criteria(found), *ending]
-
-
 def report_blocks(found: Found) -> list[Block]:
-    """What a judge's report holds as a file of its own."""
-    return [Headline("Judge report"), *blocks(found)]
+    """What a judge's report holds as a file of its own. It ends in the verdict."""
+    ending: list[Block] = [Heading("Verdict"), Items(found.reasons), *found.findings]
+    return [Headline("Judge report"), *figures(found), *_criteria(found), *ending, _verdict(found)]
 
 
 @view.register
@@ -63,10 +58,6 @@ def _verdict(found: Assessment) -> str:
     return f'{line} settle it, as "{deciding[0].name}" needs.'
 
 
-def _reasons(found: Assessment) -> list[Block]:
-    return [Items(found.reasons)]
-
-
 def _criteria(found: Assessment) -> Iterator[Block]:
     gate = found.gate
     yield Heading("Gate")
@@ -85,7 +76,8 @@ def _criteria(found: Assessment) -> Iterator[Block]:
     yield Table(["Criterion", "Cases", "Rate", "95% interval", "Status"], rows)
 
 
-def _figures(found: Found) -> Iterator[Block]:
+def figures(found: Found) -> Iterator[Block]:
+    """Each test's tables. The asides explain them, and a terminal leaves those out."""
     match found:
         case Agreement():
             yield from _agreement(found)
@@ -122,6 +114,14 @@ def _check(found: JudgeReport) -> Iterator[Block]:
 
 def _agreement(found: Agreement) -> Iterator[Block]:
     yield Heading(f"Agreement with the labels, on {counted(found.n, 'case')}")
+    yield Aside(
+        "The first table counts true passes (TP), false fails (FN), false passes (FP) and true "
+        "fails (TN). In the second, 1 is the best. Agreement is the share of verdicts that match "
+        "the label. TPR is the share of labelled passes that the judge passes, and TNR the share "
+        "of labelled fails that it fails. Kappa is agreement beyond chance, which scores 0. "
+        "Precision is the share of its passes that are labelled pass. The last column is what a "
+        "judge would score by passing everything."
+    )
     yield Table(
         ["", "Judge pass", "Judge fail"],
         [
@@ -138,8 +138,8 @@ def _agreement(found: Agreement) -> Iterator[Block]:
         ["Precision", *_pair(found.precision, found.precision_interval), _rate(base.agreement)],
     ]
     if won := found.winners:
-        figures = _pair(won.precision, won.precision_interval)
-        rows.append([f"Precision on {counted(won.n, 'winner')}", *figures, UNDEFINED])
+        cells = _pair(won.precision, won.precision_interval)
+        rows.append([f"Precision on {counted(won.n, 'winner')}", *cells, UNDEFINED])
     yield Table(["", "Judge", "95% interval", "Always pass"], rows)
     if found.weighted:
         yield "The rates are weighted by each case's chance of being labelled. The counts are not."
@@ -150,6 +150,12 @@ def _agreement(found: Agreement) -> Iterator[Block]:
 
 def _swap(found: Swap) -> Iterator[Block]:
     yield Heading(f"Position swap, on {counted(found.n, 'pair')}")
+    yield Aside(
+        "The judge saw two answers, in slot A and slot B, and then saw them swapped. Consistency "
+        "is the share of pairs with the same verdict both times, and the decisive share is "
+        "that with the same winner. A judge with no favourite slot names A as often as B over "
+        "both orders. Order-averaged, an answer wins only if it wins in both."
+    )
     yield Table(
         ["", "Judge", "95% interval"],
         [
@@ -173,27 +179,35 @@ def _swap(found: Swap) -> Iterator[Block]:
 
 def _one_order(found: Swap) -> Iterator[Block]:
     yield Heading(f"Agreement with the labels, on {counted(found.labelled, 'pair')}")
-    figures = _pair(found.agreement, found.agreement_interval)
-    yield Table(["", "Judge", "95% interval"], [["Agreement", *figures]])
+    cells = _pair(found.agreement, found.agreement_interval)
+    yield Table(["", "Judge", "95% interval"], [["Agreement", *cells]])
     yield Table(["", "A", "B", "Tie"], [["Verdicts", *map(count, found.slot_wins.values())]])
     yield from _disagreements("Disagreements", found.disagreements)
 
 
 def _padding(title: str, found: Padding, gained: str, lost: str) -> Iterator[Block]:
     yield Heading(f"{title}, on {counted(found.n, 'answer')}")
+    yield Aside(
+        "Padding adds filler to an answer. The flip rate is the share of verdicts that it changed. "
+        "Asking again, without filler, shows how many change by chance."
+    )
     padded = _pair(found.flip_rate, found.flip_interval)
     repeated = _pair(found.repeat_flip_rate, found.repeat_flip_interval)
     yield Table(
         ["", "Flip rate", "95% interval", gained, lost],
         [
             ["Padded", *padded, count(found.fail_to_pass), count(found.pass_to_fail)],
-            ["Asked again (baseline)", *repeated, "", ""],
+            ["Asked again", *repeated, "", ""],
         ],
     )
 
 
 def _comparison(found: VersionComparison) -> Iterator[Block]:
     yield Heading(f"Against {found.other}, on the same labels")
+    yield Aside(
+        "The gain is this judge's rate less the other's. It won the cases that it alone got right, "
+        "and lost those that only the other did."
+    )
     yield Table(
         ["", "This", "Other", "95% interval of gain", "Won/lost", "This is"],
         [

@@ -7,6 +7,7 @@ from typing import Any
 
 from runoff.views import text
 from runoff.views.model import Aside, Block, Table
+from runoff_replay.analyses.curves import cost_range, p95
 from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
 from runoff_replay.policies.rule import RESERVED
@@ -14,7 +15,6 @@ from runoff_replay.policies.rules import RULES
 from runoff_replay.stats.intervals import Difference, Interval
 from runoff_traces.vocabulary import DEFAULT_SCORE
 
-_CENT = 0.01
 _COST_HEADERS = {"usd": "cost/task", "tokens": "tokens/task", "calls": "draws/task"}
 
 
@@ -76,13 +76,31 @@ def change(value: float | None, bounds: Interval | None, unit: str) -> str:
     return f"{value:+.1f}{unit} ({within})"
 
 
-def points(difference: Difference) -> str:
-    return change(difference.points, difference.interval_points, " points")
+def difference(found: Difference, unit: str = " points") -> str:
+    return change(found.points, found.interval_points, unit)
+
+
+def cost_multiple(row: Row, other: Row, unit: Unit) -> str | None:
+    """`0.3x`, or `about 0.3x` where some of either cost is unknown."""
+    ours, theirs = cost_range(row, unit), cost_range(other, unit)
+    if not theirs.low:
+        return None
+    is_exact = ours.low == ours.high and theirs.low == theirs.high
+    return ("" if is_exact else "about ") + text.multiple(ours.low / theirs.low)
+
+
+def wait_multiple(row: Row, other: Row) -> str | None:
+    """The same for their p95, which is `about` where either was timed under another load."""
+    ours, theirs = p95(row), p95(other)
+    if ours is None or not theirs:
+        return None
+    is_estimate = "extrapolated" in (row.latency.source, other.latency.source)
+    return ("about " if is_estimate else "") + text.multiple(ours / theirs)
 
 
 def cost_column(rows: Sequence[Row], unit: Unit) -> dict[str, Callable[[Row], str]]:
     """Where some task costs less than a cent, money is given for 1,000 tasks."""
-    if unit == "usd" and any(0 < cost_value(row, unit) < _CENT for row in rows):
+    if unit == "usd" and any(0 < cost_value(row, unit) < text.CENT for row in rows):
         return {"cost/1k tasks": lambda row: cost(row, unit, tasks=1000)}
     return {_COST_HEADERS[unit]: lambda row: cost(row, unit)}
 
@@ -103,9 +121,7 @@ def cost(row: Row, unit: Unit, *, tasks: int = 1) -> str:
 
 def cost_value(row: Row, unit: Unit) -> float:
     """What is known of a task's cost, only to put rows in order."""
-    if unit == "usd":
-        return float(row.known_cost_usd or 0) / max(1, row.tasks)
-    return (row.mean_tokens if unit == "tokens" else row.mean_candidates) or 0
+    return cost_range(row, unit).low if row.tasks else 0
 
 
 def time_column(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:

@@ -5,7 +5,8 @@ from decimal import Decimal
 
 UNKNOWN = "unknown"
 UNDEFINED = "-"
-_CENT = Decimal("0.01")
+CENT = Decimal("0.01")
+FEW_DIGITS = 2  # Enough of an amount for a page that is read at a glance.
 
 # Control characters, and the marks that reorder text.
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,13 +18,13 @@ def printable(text: str, *, keep_lines: bool = False) -> str:
     return _CONTROL.sub(lambda m: m[0] if m[0] in kept else ascii(m[0])[1:-1], text)
 
 
-def usd(amount: Decimal | None) -> str:
-    """Cents from a dollar up, and four significant digits below. JSON has the exact amount."""
+def usd(amount: Decimal | None, digits: int = 4) -> str:
+    """Cents from a dollar up, and so many significant digits below. JSON is exact."""
     if amount is None:
         return UNKNOWN
     if amount >= 1:
         return f"${amount:,.2f}"
-    whole, _, decimals = f"{amount:.{max(2, 3 - amount.adjusted())}f}".partition(".")
+    whole, _, decimals = f"{amount:.{max(2, digits - 1 - amount.adjusted())}f}".partition(".")
     return f"${whole}.{decimals.rstrip('0').ljust(2, '0')}" if amount else "$0"
 
 
@@ -53,13 +54,13 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def usd_per_task(amount: Decimal | None) -> str:
+def usd_per_task(amount: Decimal | None, digits: int = 4) -> str:
     """`$0.12 a task`, or below a cent `$0.025 per 1,000 tasks`."""
     if amount is None:
         return UNKNOWN
-    if 0 < amount < _CENT:
-        return f"{usd(1000 * amount)} per 1,000 tasks"
-    return f"{usd(amount)} a task"
+    if 0 < amount < CENT:
+        return f"{usd(1000 * amount, digits)} per 1,000 tasks"
+    return f"{usd(amount, digits)} a task"
 
 
 def multiple(ratio: float | None) -> str:

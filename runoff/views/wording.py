@@ -30,9 +30,14 @@ def name_of(policy: Policy) -> str:
     return str(policy)
 
 
-def points(value: float) -> str:
+def points(value: float, unit: str = "point") -> str:
     """`1 point`, `0.85 points`."""
-    return "1 point" if value == 1 else f"{value:g} points"
+    return f"1 {unit}" if value == 1 else f"{value:g} {unit}s"
+
+
+def sentence(words: str) -> str:
+    """With a capital to begin with, and the rest as it is."""
+    return words[:1].upper() + words[1:]
 
 
 def both(names: list[str]) -> str:

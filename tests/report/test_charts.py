@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import runoff
 from runoff import charts
 from runoff.charts.style import MARKS
-from runoff.page.markup import svg
+from runoff.page import markup
 from runoff_replay.analyses.curves import frontier
 from tests.report.sources import MARKUP, Page, table, write
 
@@ -27,6 +27,10 @@ def points(chart):
     """The chart's data, once it has passed Vega-Lite's schema."""
     (values,) = chart.to_dict()["datasets"].values()
     return pl.DataFrame(values, infer_schema_length=None)
+
+
+def svg(chart):
+    return markup.svg(chart.to_dict(validate=False))
 
 
 def test_the_curves_are_the_replays_rows(replay):

@@ -1,5 +1,7 @@
 import json
 import re
+from contextlib import chdir
+from functools import partial
 
 import anyio
 import pytest
@@ -61,6 +63,24 @@ class TestWords:
         single = next(row for row in report.replay.records if row.policy == "first")
         assert single.correct == report.decision.single.test.correct
         assert {row.policy for row in report.deadlines.records} == {chosen.policy}
+
+    def test_the_chosen_rule_has_its_own_settings_in_the_curves_and_a_star_in_each_table(
+        self, tmp_path
+    ):
+        rows = [
+            {"task_id": task, "answer": answer, "correct": answer == "a", "output_tokens": 9}
+            for task in range(300)
+            for answer in "aaaaaaab"
+        ]
+        report = runoff.report(write(tmp_path / "pool.csv", rows), tolerance=3)
+        chosen = report.decision.chosen.policy
+        assert chosen.parameters != runoff.Policy(chosen.name, chosen.n).parameters
+        curve = [row for row in report.replay.records if row.policy == chosen.name]
+        assert {str(row.parameters) for row in curve} == {str(dict(chosen.parameters))}
+        sections = Page(report.to_html()).sections
+        for name in ("decision", "ladder", "by-cost", "by-wait"):
+            assert re.search("★ [A-Z]", sections[name])
+        assert f"{chosen.name}:" not in sections["decision"]
 
     def test_the_opening_gives_multiples_and_small_costs_for_a_thousand_tasks(
         self, page, tmp_path, prices
@@ -147,7 +167,7 @@ class TestWords:
         missed = page(table(tmp_path / "pool.csv", size=40), "--max-cost-per-task", 1).sections[
             "missed"
         ]
-        assert "Picked wrong, not right. 1 of 40 right." in missed
+        assert "Picked wrong, not right. Right answers: 1 of 40." in missed
         assert "highest judge" in missed or "In the vote" in missed
         assert "c39right ✓ right" in missed
         assert "picked" in missed
@@ -181,16 +201,36 @@ class TestWords:
         assert "Accuracy75.0%" in sections["summary"]
 
     def test_a_judges_check_stands_alone_or_joins_a_run(self, cli, page, tmp_path):
-        verdict = cli("judge", "demo", "--output-dir", "check", "--json").json["verdict"]
+        cli("judge", "demo", "--output-dir", "check")
         alone = page("check").sections
         assert list(alone) == ["summary", "judge", "provenance"]
-        assert f"The judge is {verdict}." in alone["summary"]
+        assert "This judge is fit to mark answers. It met 8 of 8 tests." in alone["summary"]
+        assert "Fails an answer that should fail97.0%84.2 to 99.9%32 of 33✓ met" in alone["summary"]
+        assert not re.search("TPR|TNR|[Pp]added", alone["summary"])
+        assert not re.search(r"\w_\w|check/", " ".join(alone.values()))
         assert "No decision" not in alone["summary"]
         joined = page(table(tmp_path / "pool.csv"), "check").sections
         assert list(joined) == [*STEPS[:-1], "judge", "provenance"]
         assert "40 tasks · 160 calls" in joined["decision"]
-        assert joined["judge"].startswith("The judge's report synthetic")
+        assert joined["judge"].startswith("The judge in detail synthetic This judge is fit")
         assert "rest on invented answers" in joined["decision"]
+
+    def test_a_judges_page_names_no_folder_and_claims_no_skipped_test(
+        self, page, tmp_path
+    ):
+        (folder := tmp_path / "my client/secret").mkdir(parents=True)
+        for name in ("new.py", "old.py"):
+            (folder / name).write_text("def judge(case, call): return True")
+        rows = [{"question": "q", "answer": "a", "human": i % 2} for i in range(20)]
+        cases, output_dir = write(folder / "cases.csv", rows), folder / "check"
+        check = partial(runoff.judge.check, "my client/secret/new.py", cases, padding=False)
+        with chdir(tmp_path):
+            anyio.run(partial(check, against=folder / "old.py", output_dir=output_dir))
+        sections = page(output_dir.rename(tmp_path / "sent")).sections
+        assert "not fit to mark answers. It failed 1 of 2 tests." in sections["summary"]
+        assert "Is not swayed by filler in an answer---not run" in sections["summary"]
+        assert "Against old.py" in sections["judge"]
+        assert not re.search("client|secret", (tmp_path / "page.html").read_text())
 
     def test_no_policy_within_the_limits_is_a_finding(self, page, tmp_path):
         first = page(table(tmp_path / "pool.csv"), "--max-cost-per-task", 1).sections["decision"]
