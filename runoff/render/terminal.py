@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Final
 
 from rich import box, table
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -25,6 +26,7 @@ from runoff.views.text import clipped, printable
 from runoff_traces.findings import Finding, Severity
 
 _WIDTH_OF_A_PIPE: Final = 10_000
+_GAP: Final = "  "
 _MOST_ITEMS: Final = 8
 _LONGEST_ITEM: Final = 230
 _STYLES: Final = {Severity.NOTE: "dim", Severity.WARNING: "yellow", Severity.BLOCKING: "bold red"}
@@ -75,13 +77,37 @@ def _stands_apart(previous: Block, block: Block) -> bool:
 
 
 def _table(block: Table) -> None:
+    """Rich takes half a millisecond for a row, so it lays out only a table that has to wrap."""
+    console = _console()
+    rows = [[printable(cell) for cell in row] for row in [block.headers, *block.rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    header, *lines = (_padded(row, widths, block.text_columns) for row in rows)
+    if cell_len(header) > console.width:
+        console.print(_wrapping_table(rows, block.text_columns))
+        return
+    rule = "-" if console.options.ascii_only else "─"
+    console.out(header, style="bold")
+    console.out("\n".join([rule * cell_len(header), *lines]))
+
+
+def _padded(cells: list[str], widths: list[int], text_columns: int) -> str:
+    padded = []
+    for position, (cell, width) in enumerate(zip(cells, widths, strict=True)):
+        room = " " * (width - cell_len(cell))
+        padded.append(cell + room if position < text_columns else room + cell)
+    return _GAP.join(padded)
+
+
+def _wrapping_table(rows: list[list[str]], text_columns: int) -> table.Table:
     grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, header in enumerate(block.headers):
-        side = "left" if position < block.text_columns else "right"
-        grid.add_column(Text(printable(header)), justify=side, overflow="fold")  # type: ignore[arg-type]
-    for row in block.rows:
-        grid.add_row(*(Text(printable(cell)) for cell in row))
-    _console().print(grid)
+    for position, header in enumerate(rows[0]):
+        if position < text_columns:
+            grid.add_column(Text(header), justify="left", overflow="fold")
+        else:
+            grid.add_column(Text(header), justify="right", overflow="fold")
+    for row in rows[1:]:
+        grid.add_row(*map(Text, row))
+    return grid
 
 
 def _items(block: Items) -> None:

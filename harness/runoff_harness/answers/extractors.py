@@ -27,7 +27,7 @@ _LIST_ITEM: Final = re.compile(r"1[.)] +\S.*\n\s*2[.)] ")
 _RETRACTION: Final = re.compile(r"\b(?:wait|wrong|mistake|actually|incorrect)\b", re.IGNORECASE)
 _SCALE: Final = re.compile(r" (?:thousand|million|billion|trillion)\b")
 _BOLD: Final = re.compile(r"\*\*([^*\n]++)\*\*(?!:)")
-_INDEX: Final = re.compile(r"(?:(?<=[a-zA-Z})])\^|(?<=\w)_)(?:\{-?\d++\}|-?\d++)")
+_INDEX: Final = re.compile(r"[\^_](?:(?<=[a-zA-Z})]\^)|(?<=\w_))(?:\{-?\d++\}|-?\d++)")
 _ALGEBRA: Final = re.compile(r"[\\^_+*/<>!]|\d[a-zA-Z]\b|\b[a-z] ?-|\d ?[a-z]$")
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Final
 
-from runoff_harness.answers.numerals import MAX_DIGITS, respelled, whole_number
+from runoff_harness.answers.numerals import MAX_DIGITS, only_number, respelled
 
 MAX_LENGTH: Final = 2 * MAX_DIGITS  # Characters. A longer answer is compared as text.
 
@@ -95,7 +95,7 @@ def read_notation(answer: str) -> Notation:
     if assignment := _ASSIGNMENT.fullmatch(text):
         variable, text = assignment.groups()
     if numeral := _BASE.fullmatch(text):
-        return Notation(text, variable, whole_number(numeral[1]), base=numeral[2])
+        return Notation(text, variable, only_number(numeral[1]), base=numeral[2])
     if words := _WORDS.fullmatch(text):
         return Notation(text, variable, words=(words[1] or words[2]).casefold())
     return Notation(text, variable, _number(text), is_percentage=is_percentage)
@@ -142,5 +142,5 @@ def _number(text: str) -> Fraction | None:
     scale = 1
     if scaled := _SCALED.fullmatch(text):
         text, scale = scaled[1], _SCALES[scaled[2]]
-    value = whole_number(re.sub(r"(?<=\d) ?/ ?(?=\d)", "/", text))
+    value = only_number(re.sub(r"(?<=\d) ?/ ?(?=\d)", "/", text))
     return None if value is None else value * scale

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Final
 
 MAX_DIGITS: Final = 1000
@@ -44,6 +45,7 @@ _RESPELLINGS: Final = [
         (r"(\$|[={(\[] ?)- ", r"\1-"),
     )
 ]
+_ASCII_TO_RESPELL: Final = re.compile(r"\\|\{,\}|- ")  # No respelling matches ASCII without one.
 _SUPERSCRIPT: Final = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
 _VULGAR_FRACTION: Final = re.compile("[¼-¾⅐-⅞]")
 
@@ -52,6 +54,8 @@ def respelled(text: str) -> str:
     """The text with each way to write a sign, a separator or a fraction made the usual one."""
     if not text.isascii():
         text = text.translate(_FULL_WIDTH)
+    elif not _ASCII_TO_RESPELL.search(text):
+        return text
     for pattern, replacement in _RESPELLINGS:
         text = pattern.sub(replacement, text)
     if text.isascii():
@@ -60,7 +64,7 @@ def respelled(text: str) -> str:
     return _VULGAR_FRACTION.sub(_as_latex_fraction, text)
 
 
-def whole_number(text: str) -> Fraction | None:
+def only_number(text: str) -> Fraction | None:
     """The value of respelled text that is one number and nothing else."""
     found = NUMBER.fullmatch(re.sub(r"^(?:\+ ?|(-) )", r"\1", text))
     return value_of(found) if found else None
@@ -102,10 +106,14 @@ def _size(found: re.Match[str]) -> Fraction:
     value = _decimal(found["value"])
     if found["power"]:
         return value ** _exponent(found["power"])
-    scale = Fraction(10) ** _exponent(found["e"] or found["ten"] or "0")
-    return value * scale / int(found["over"] or 1)
+    if exponent := found["e"] or found["ten"]:
+        return value * Fraction(10) ** _exponent(exponent)
+    if found["over"]:
+        return value / int(found["over"])
+    return value
 
 
+@lru_cache(maxsize=4096)
 def _decimal(text: str) -> Fraction:
     return Fraction(text.replace(",", ""))
 
