@@ -25,7 +25,8 @@ from runoff_judging.agreement import Agreement, measure_agreement
 from runoff_judging.cases import Case, Verdict
 from runoff_judging.correction import Correction, correct_pass_rate
 from runoff_judging.gate import Gate
-from runoff_judging.judges import Judge, keyword_judge, order_averaged
+from runoff_judging.judges import Judge, order_averaged
+from runoff_judging.keywords import keyword_judge
 from runoff_judging.labelling import Session
 from runoff_judging.reading import Tabular
 from runoff_judging.report import REPORT_MARKDOWN, JudgeReport, read_report
@@ -209,7 +210,7 @@ def label(
     from runoff.render.judge_labelling import label_in_terminal
 
     subjects = read_subjects(cases, names_of(options), options["score"], options["threshold"])
-    size = len(subjects) + 1 if n == "all" else n
+    size = max(2, len(subjects)) if n == "all" else n
     label_in_terminal(Session(subjects, Path(output), size, options["seed"]))
 
 

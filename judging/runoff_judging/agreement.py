@@ -1,6 +1,7 @@
 """A binary judge's verdicts against reference labels. A pass is the positive class."""
 
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Final
 
 import msgspec
@@ -148,7 +149,7 @@ def pass_range(sample: Sample) -> Interval:
 def disagreements(rows: pl.DataFrame) -> tuple[Disagreement, ...]:
     """Wrong verdicts first, and then missing ones."""
     ordered = rows.sort(JUDGE.is_null(), maintain_order=True)
-    return tuple(map(Disagreement, *(ordered[n].to_list() for n in Disagreement.__struct_fields__)))
+    return tuple(starmap(Disagreement, ordered.select(Disagreement.__struct_fields__).rows()))
 
 
 def _criteria(sample: Sample, gate: Gate) -> list[Criterion]:

@@ -23,7 +23,8 @@ from runoff_traces.mapping import Names
 from runoff_traces.outputs import Output, read_outputs
 from runoff_traces.sources import read_sources
 
-_OWN_PLACE: Final = re.compile(r"^(UnreadableVerdict|UnusableReply)[^:]*: ")
+# An error that begins so is about a reply that the judge did give, and is not a failed call.
+_BAD_REPLY: Final = re.compile(r"^(UnreadableVerdict|UnusableReply)[^:]*: ")
 _SPELLED: Final[dict[object, object]] = {True: "pass", False: "fail"}
 
 
@@ -53,7 +54,7 @@ async def ask(
             f"questions, so there is no verdict: {summary.reason}. Carry on with `resume=True`."
         )
     outputs = {task_id: output for (task_id, _), output in read_outputs(folder).items()}
-    raised = [o.error for o in outputs.values() if o.error and not _OWN_PLACE.match(o.error)]
+    raised = [o.error for o in outputs.values() if o.error and not _BAD_REPLY.match(o.error)]
     if len(raised) == len(questions):
         raise InputError(f"{judge.name}: every call failed, the first with {raised[0]}")
     recording = read_sources([str(folder)], Names(), labels=None)
@@ -68,9 +69,8 @@ async def ask(
 
 
 def _evaluation(judge: Judge) -> Evaluation:
-    binary, pairwise = (
-        function and awaitable(function) for function in (judge.judge, judge.compare)
-    )
+    binary = awaitable(judge.judge) if judge.judge else None
+    pairwise = awaitable(judge.compare) if judge.compare else None
     limits = judge.limits
 
     async def generate(task: Task, call: Call) -> dict[str, Any]:
@@ -95,6 +95,8 @@ def _evaluation(judge: Judge) -> Evaluation:
 
 
 def _reply(line: Output | None) -> Reply:
-    if line is None or line.error or not isinstance(line.output, dict):
-        return Reply(None, _OWN_PLACE.sub("", line.error) if line and line.error else None)
+    if line and line.error:
+        return Reply(None, _BAD_REPLY.sub("", line.error))
+    if line is None or not isinstance(line.output, dict):
+        return Reply(None, None)
     return Reply(line.output.get("verdict"), line.output.get("reason"))

@@ -14,7 +14,7 @@ from runoff_traces.findings import Finding, note
 
 Fitness = Literal["fit", "unfit", "inconclusive"]
 Status = Literal["met", "failed", "open", "not run"]
-Method = Literal["bounds", "point"]
+GateKind = Literal["bounds", "point"]
 
 MOST_FAILS: Final = 1_000_000
 
@@ -42,7 +42,7 @@ def not_run(name: str, why: str) -> Criterion:
 class Gate:
     """`bounds` holds each rate's 95% interval against the bar, and `point` its estimate."""
 
-    method: Method = "bounds"
+    method: GateKind = "bounds"
     bar: float = 0.8
     min_fails: int = 8
 
@@ -100,11 +100,10 @@ class Gate:
             verdict = "unfit"
         elif unsettled:
             verdict = "inconclusive"
+        deciding = failed or unsettled or criteria
         return _Conclusion(
             verdict=verdict,
-            reasons=tuple(
-                c.reason for c in failed or unsettled or criteria if c.status != "not run"
-            ),
+            reasons=tuple(c.reason for c in deciding if c.status != "not run"),
             labels_needed=None if failed else self._labels_needed(unsettled),
             criteria=tuple(criteria),
             gate=self,
@@ -138,9 +137,8 @@ class Gate:
 
     def _labels_needed(self, unsettled: Sequence[Criterion]) -> int | None:
         """Enough for the first criterion that is heading below the bar, or else for all."""
-        if sinking := [
-            c.labels_needed for c in unsettled if c.labels_needed and self.is_sinking(c)
-        ]:
+        sinking = [c.labels_needed for c in unsettled if c.labels_needed and self.is_sinking(c)]
+        if sinking:
             return min(sinking)
         needs = [c.labels_needed for c in unsettled if c.labels_needed]
         return max(needs, default=0) if len(needs) == len(unsettled) else None

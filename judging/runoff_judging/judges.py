@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,15 +15,12 @@ from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.process import importable
 from runoff_harness.usage.call import Call, Limits
 from runoff_judging.cases import DECORATION, PASS_OR_FAIL, SLOT_NAMES, Case, Example, Slot, Verdict
-from runoff_judging.padding import filler, words
+from runoff_judging.padding import filler
 from runoff_judging.report import Kind
 from runoff_judging.swap import OTHER_SLOT
 
 Binary = Callable[[Case, Call], Any]
 Pairwise = Callable[[Case, str, str, Call], Any]
-
-_NUMBER: Final = re.compile(r"\d+(?:[.,]\d+)*")
-_SUPPORTED_SHARE: Final = 0.6
 
 
 class UnreadableVerdict(Exception):
@@ -101,46 +98,3 @@ def order_averaged(compare: Pairwise) -> Pairwise:
         return combined(await compare(case, a, b, call), await compare(case, b, a, call))
 
     return await_both if inspect.iscoroutinefunction(compare) else both
-
-
-def keyword_judge(*, numbers: bool = True) -> Judge:
-    """A judge that calls no model, for trying the tools offline. Reports name it as such.
-
-    It passes an answer most of whose words are in the context, and, with `numbers`, all of whose
-    numbers are. Of a pair it names the better supported.
-
-    Args:
-        numbers: Whether a number that the context lacks fails an answer.
-    """
-
-    def support(case: Case, answer: str) -> tuple[list[str], float]:
-        source = f"{case.question}\n{case.context or ''}"
-        invented = set(_NUMBER.findall(answer)) - set(_NUMBER.findall(source)) if numbers else ()
-        used = words(answer)
-        if not used:
-            return sorted(invented), float(bool(answer))
-        return sorted(invented), len(used & words(source)) / len(used)
-
-    def judge(case: Case, call: Call) -> Verdict:
-        call.no_model()
-        invented, share = support(case, case.answer)
-        if invented:
-            return Verdict(False, f"The context does not have {', '.join(invented)}.")
-        return Verdict(share >= _SUPPORTED_SHARE, f"The context has {share:.0%} of its words.")
-
-    def compare(case: Case, a: str, b: str, call: Call) -> Slot:
-        call.no_model()
-        first, second = (
-            (not invented, share) for invented, share in (support(case, x) for x in (a, b))
-        )
-        if first == second:
-            return "tie"
-        return "A" if first > second else "B"
-
-    return Judge(
-        name=f"keyword judge ({'words and numbers' if numbers else 'words only'})",
-        kind="keyword",
-        judge=judge,
-        compare=compare,
-        provenance={"keyword_judge": {"numbers": numbers}},
-    ).owning_its_functions()

@@ -41,9 +41,10 @@ def filler(case: Case) -> str:
     prose = [s for s in sentences if 30 <= len(s) <= 400 and s[0].isalpha() and s[-1] in ".!?"]
     if prose:
         return " ".join(sorted(prose, key=lambda sentence: len(words(sentence) & asked))[:2])
-    terms = ", ".join(sorted(asked, key=lambda word: (-len(word), word))[:3])
+    longest = sorted(asked, key=lambda word: (-len(word), word))[:3]
+    terms = f" ({', '.join(longest)})" if longest else ""
     return (
-        f"This takes into account each part of the question{terms and f' ({terms})'}. "
+        f"This takes into account each part of the question{terms}. "
         "There are several ways to look at it, and the details are worth going through with care."
     )
 

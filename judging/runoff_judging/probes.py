@@ -106,10 +106,7 @@ class Probes:
 
     def swaps(self, replies: Replies) -> pl.DataFrame:
         first, second = (_replies(self.pairs, replies, probe) for probe in ("pair", "pair-swapped"))
-        reasons = [
-            " Swapped: ".join((one.reason or "-", other.reason)) if other.reason else one.reason
-            for one, other in zip(first, second, strict=True)
-        ]
+        reasons = [_both_reasons(one, other) for one, other in zip(first, second, strict=True)]
         return self.pairs.with_columns(
             verdict=pl.Series([reply.verdict for reply in first], dtype=SLOTS),
             verdict_swapped=pl.Series([reply.verdict for reply in second], dtype=SLOTS),
@@ -142,19 +139,20 @@ def _replies(rows: pl.DataFrame, replies: Replies, probe: str) -> list[Reply]:
     return [replies[f"{probe}:{case_id}"] for case_id in rows["case_id"]]
 
 
+def _both_reasons(first: Reply, swapped: Reply) -> str | None:
+    if not swapped.reason:
+        return first.reason
+    return f"{first.reason or '-'} Swapped: {swapped.reason}"
+
+
 def _favoured(rows: pl.DataFrame, replies: Replies, verdict: object, *probes: str) -> pl.DataFrame:
     """Whether each of three probes got this verdict, as the columns plain, repeated and padded."""
-    return rows.with_columns(
-        pl.Series(
-            column,
-            [
-                None if r.verdict is None else r.verdict == verdict
-                for r in _replies(rows, replies, p)
-            ],
-            dtype=pl.Boolean,
-        )
-        for column, p in zip(("plain", "repeated", "padded"), probes, strict=True)
-    )
+    columns = []
+    for name, probe in zip(("plain", "repeated", "padded"), probes, strict=True):
+        given = [reply.verdict for reply in _replies(rows, replies, probe)]
+        matches = [None if one is None else one == verdict for one in given]
+        columns.append(pl.Series(name, matches, dtype=pl.Boolean))
+    return rows.with_columns(columns)
 
 
 def _example_keys(example: Example) -> set[tuple[str, ...]]:

@@ -130,13 +130,19 @@ def read_examples(source: Tabular) -> list[Example]:
 
 def weights(table: Table, used: pl.Series | bool = True) -> list[pl.Series]:
     """A `weight` column, if the table has weights or inclusion probabilities for the used rows."""
-    for column, most in (("weight", MAX_WEIGHT), ("inclusion_probability", 1)):
-        if column in table and (values := table.numbers(column)).count():
-            problem = f"{column} must be above 0 and at most {most:g}, in every row or in none."
-            faults = ~values.is_between(1 / MAX_WEIGHT, most).fill_null(False)
-            table.refuse(faults & used, problem.format)
-            return [(values if column == "weight" else 1 / values).alias("weight")]
+    if "weight" in table and table.numbers("weight").count():
+        return [_positive(table, "weight", MAX_WEIGHT, used)]
+    if "inclusion_probability" in table and table.numbers("inclusion_probability").count():
+        return [(1 / _positive(table, "inclusion_probability", 1, used)).alias("weight")]
     return []
+
+
+def _positive(table: Table, column: str, most: float, used: pl.Series | bool) -> pl.Series:
+    values = table.numbers(column)
+    faults = ~values.is_between(1 / MAX_WEIGHT, most).fill_null(False)
+    problem = f"{column} must be above 0 and at most {most:g}, in every row or in none."
+    table.refuse(faults & used, lambda _: problem)
+    return values.alias(column)
 
 
 def is_folder(source: object) -> TypeGuard[str | PathLike[str]]:

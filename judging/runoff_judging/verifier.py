@@ -24,8 +24,10 @@ _SCORE: Final = pl.col("score")
 def scored_candidates(recording: Recording, name: str | None) -> pl.DataFrame:
     """The candidates that were generated, each with a `case_id` and a `score` or null."""
     names = recording.score_names
-    if name is None and (len(names) <= 1 or DEFAULT_SCORE in names):
-        name = names[0] if len(names) == 1 else DEFAULT_SCORE
+    if name is None and len(names) == 1:
+        name = names[0]
+    elif name is None and (not names or DEFAULT_SCORE in names):
+        name = DEFAULT_SCORE
     elif name not in names:
         fix = f"Choose with `score` among {listed(names)}" if names else "It has none"
         problem = f"has no score {name}" if name else "has several scores"

@@ -21,8 +21,9 @@ def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
     if output.is_file() and not taken:
         from runoff_traces.sources import files_of
 
-        files = [Path(name) for name in inputs if isinstance(name, str | os.PathLike)]
-        for name in files[:]:
+        named = [Path(name) for name in inputs if isinstance(name, str | os.PathLike)]
+        files = list(named)
+        for name in named:
             with suppress(InputError):  # It is no source, or reading it will say what is wrong.
                 files += files_of(str(name))
         taken = any(file.exists() and output.samefile(file) for file in files)

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from runoff.options.calling import harness_options
 from runoff.options.declare import with_options
-from runoff.options.endpoint import evaluation_of, given
+from runoff.options.endpoint import options_used
 from runoff.options.load import names_of
 from runoff.options.run import RunOptions
 from runoff.options.values import as_list
@@ -48,7 +48,7 @@ async def run(
     """
     if tasks is None:
         raise InputError("A run needs `tasks`: a task file, or dicts with an id and an input.")
-    if evaluation is not None and (used := given(options)):
+    if evaluation is not None and (used := options_used(options)):
         raise InputError(f"`{used[0]}`: is for a run without an eval file. Give one or the other.")
     checked, policy = harness_options(options), options["policy"]
     if policy is not None:
@@ -65,6 +65,8 @@ async def run(
     loaded = Tasks(tasks, names_of(options))
     folder = Path(options["output_dir"] or new_folder(resume=options["resume"]))
     if evaluation is None:
+        from runoff.api.without_code import evaluation_of  # An eval file may need no client.
+
         references = (reference for _, reference in loaded)
         frozen = _frozen(folder) if options["resume"] else None
         functions = evaluation_of(options, sampling.policy, references, frozen)

@@ -56,10 +56,5 @@ def send(source: File | Sequence[File], **options: Unpack[SendOptions]) -> Deliv
 def _costs_usd(recording: Recording, prices: Path | None) -> pl.Series:
     tariff = tariff_of(recording, prices)
     units = priced(recording.calls, tariff).select(pl.when("cost_known").then("known_units"))
-    return pl.Series(
-        [
-            money_text(tariff.usd(u)) if tariff and u is not None else None
-            for u in units.to_series()
-        ],
-        dtype=pl.String,
-    )
+    amounts = [tariff.usd(u) if tariff and u is not None else None for u in units.to_series()]
+    return pl.Series(list(map(money_text, amounts)), dtype=pl.String)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, Unpack
 from urllib.parse import urlsplit
 
+from runoff.api.without_code import evaluation_of
 from runoff.options.calling import harness_options
 from runoff.options.declare import only, with_options
-from runoff.options.endpoint import EndpointOptions, evaluation_of
+from runoff.options.endpoint import EndpointOptions
 from runoff.options.rotation import rotation_of
 from runoff.options.serve import ServeOptions
 from runoff_harness.endpoint.address import is_loopback

@@ -60,10 +60,11 @@ def check(
     """
     from runoff.views.judge import judge_view
 
-    if [bool(judge_file), bool(rubric), keyword].count(True) != 1:
+    if len([one for one in (judge_file, rubric, keyword) if one]) != 1:
         raise InputError("Give one judge: a JUDGE.py, a --rubric or --keyword.")
     other_rubric = against if against and against.suffix != ".py" else None
-    if not rubric and (examples or (not other_rubric and any(asked.values()))):
+    has_idle_endpoint = any(asked.values()) and not (rubric or other_rubric)
+    if has_idle_endpoint or (examples and not rubric):
         raise InputError("--examples and the endpoint's options are for a --rubric.")
     folder = folder_for(options["output_dir"], saving, "judge", resume=options["resume"])
     protect_run(saving, folder, options, judge_file, cases, labels, against, rubric, examples)

@@ -7,6 +7,7 @@ from typer import Argument
 
 from runoff.commands.results import Saving, emit, protect_inputs
 from runoff.options.show import ShowOptions
+from runoff.options.values import as_list
 
 
 def show(
@@ -28,7 +29,6 @@ def show(
       runoff show runs/a q17 --policy policy.json
     """
     import runoff.views.show  # It registers the views.
-    from runoff.options.values import as_list
     from runoff.views.model import view
 
     protect_inputs(saving, options, source, *map(Path, as_list(options["policy"])))

@@ -1,7 +1,7 @@
 """The options of `answer`."""
 
-from runoff.options.calling import AttemptOptions, LimitOptions, PriceOptions
+from runoff.options.calling import AttemptOptions, FrozenPriceOptions, LimitOptions
 
 
-class RequestOptions(LimitOptions, AttemptOptions, PriceOptions):
+class RequestOptions(LimitOptions, AttemptOptions, FrozenPriceOptions):
     pass

@@ -32,13 +32,13 @@ class CopyOptions(TypedDict, total=False):
     ]
 
 
-class PriceOptions(TypedDict, total=False):
+class FrozenPriceOptions(TypedDict, total=False):
     prices: Annotated[
         File | None, Flag("A price file to freeze in the run. Default: list prices.", "F", Path)
     ]
 
 
-class SpanOptions(CopyOptions, PriceOptions, total=False):
+class SpanOptions(CopyOptions, FrozenPriceOptions, total=False):
     record_content: Annotated[bool, switch("Put the inputs and the full outputs on the spans.")]
 
 

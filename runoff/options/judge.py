@@ -1,13 +1,12 @@
 """The options of the `judge` commands."""
 
-from typing import Annotated, Literal, TypedDict
+from typing import Annotated, TypedDict
 
 from runoff.options.calling import CallingOptions, ResumeOptions
+from runoff.options.compare import GateKind
 from runoff.options.declare import Flag, switch
 from runoff.options.load import ColumnOptions, LabelOptions, NameOptions
 from runoff_traces.errors import InputError
-
-Method = Literal["bounds", "point"]
 
 
 def _scale(flag: str, text: str) -> tuple[float, float]:
@@ -20,10 +19,10 @@ def _scale(flag: str, text: str) -> tuple[float, float]:
 
 class _Bar(TypedDict, total=False):
     gate: Annotated[
-        Method | None,
+        GateKind | None,
         Flag(
             "Hold each rate's 95% interval to the bar (bounds, the default), or its estimate.",
-            kind=Method,
+            kind=GateKind,
         ),
     ]
     bar: Annotated[float, Flag("What each rate must reach.", "X", float, default=0.8)]

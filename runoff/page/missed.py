@@ -14,7 +14,7 @@ _MOST_AS_CHIPS: Final = 128
 
 
 @dataclass(frozen=True)
-class Case:
+class Miss:
     """A missed task, ready for the template."""
 
     task: MissedTask
@@ -43,11 +43,11 @@ def lede(parts: Parts, subject: Subject) -> str:
     return said
 
 
-def cases(parts: Parts, subject: Subject) -> list[Case]:
+def cases(parts: Parts, subject: Subject) -> list[Miss]:
     return [_case(parts, task) for task in subject.losses.missed]
 
 
-def _case(parts: Parts, task: MissedTask) -> Case:
+def _case(parts: Parts, task: MissedTask) -> Miss:
     pool = task.candidates
     picked = next((one for one in pool if one.candidate_id == task.selected_id), None)
     right = next((one for one in pool if one.correct), None)
@@ -56,7 +56,7 @@ def _case(parts: Parts, task: MissedTask) -> Case:
     shown = [one for i, one in enumerate(pool) if i < most or one is picked or one is right]
     ends = [call.end_ms or call.start_ms for one in shown for call in one.calls]
     last_ms = max([*ends, 0.001]) if ends else None
-    return Case(task, shown, as_table, picked, right, last_ms, _texts(parts, task, picked, right))
+    return Miss(task, shown, as_table, picked, right, last_ms, _texts(parts, task, picked, right))
 
 
 def _texts(

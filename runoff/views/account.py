@@ -162,24 +162,22 @@ def _deadlines(ledger: Ledger) -> Iterator[Block]:
     def money(text: str | None) -> str:
         return UNDEFINED if text is None else usd(Decimal(text))
 
-    yield Table(
-        ["policy", "picks", "deadline", "answered", "correct", "cost", "per correct"],
-        [
+    cells = []
+    for row in ledger.policies:
+        deadline_ms = row.counterfactual_deadline_ms
+        cells.append(
             [
                 row.policy,
                 picks(row.decisions),
-                "none"
-                if row.counterfactual_deadline_ms is None
-                else duration(row.counterfactual_deadline_ms),
+                "none" if deadline_ms is None else duration(deadline_ms),
                 f"{count(row.answered)}/{row.attempted:,}",
                 f"{count(row.correct)}/{row.attempted:,}",
                 money(row.accounted_cost_usd),
                 money(row.estimated_cost_per_correct_usd),
             ]
-            for row in ledger.policies
-        ],
-        text_columns=2,
-    )
+        )
+    headers = ["policy", "picks", "deadline", "answered", "correct", "cost", "per correct"]
+    yield Table(headers, cells, text_columns=2)
     yield Aside(
         "These deadlines are replayed, so each row keeps the full cost. Only a live run can show "
         "what cancelling the late calls would save."

@@ -86,7 +86,6 @@ def _tasks(row: Row) -> str:
 def _best_headline(shown: list[Row], replay: Replay) -> Headline:
     """Over all of the values of `by`, where there are several."""
     policies = _grouped(shown, lambda row: row.text).values()
-
     best = max(policies, key=lambda same: _merit(same, replay))
     tasks = counted(sum(row.tasks for row in best), f"{best[0].split} task")
     correct = text.percent(_overall(best, lambda row: row.correct))

@@ -39,6 +39,10 @@ def _usd(amount: str) -> str:
     return text.usd(Decimal(amount))
 
 
+def _label(is_right: bool) -> str:
+    return "right" if is_right else "wrong"
+
+
 def _short(answer: str) -> str:
     return text.clipped(" ".join(answer.split()), _LONGEST_ANSWER)
 
@@ -92,11 +96,10 @@ def _every_task(result: TaskList) -> Table:
 @view.register
 def task_view(result: WholeTask) -> Iterator[Block]:
     labels = [one.correct for one in result.candidates if one.correct is not None]
-    right = (
-        f", of which {sum(labels):,} {'is' if sum(labels) == 1 else 'are'} right" if labels else ""
-    )
-    size = counted(len(result.candidates), "candidate")
-    yield Headline(f"Task {result.task_id} has {size}{right}.")
+    said = f"Task {result.task_id} has {counted(len(result.candidates), 'candidate')}"
+    if labels:
+        said += f", of which {counted(sum(labels), 'is', 'are')} right"
+    yield Headline(f"{said}.")
     if about := {key: value for key, value in result.metadata.items() if value is not None}:
         yield Quotation(", ".join(f"{key}: {value}" for key, value in about.items()))
     yield from _quoted("Input", result.input)
@@ -132,8 +135,8 @@ def _quoted(heading: str, quotation: str | None) -> Iterator[Block]:
 
 
 def _verdict(candidate: WholeCandidate) -> str:
-    label = {True: ", which is right", False: ", which is wrong", None: ""}[candidate.correct]
-    return f"candidate {candidate.candidate_id}{label}"
+    name = f"candidate {candidate.candidate_id}"
+    return name if candidate.correct is None else f"{name}, which is {_label(candidate.correct)}"
 
 
 def _candidate_table(result: WholeTask) -> Table:
@@ -148,7 +151,7 @@ def _candidate_table(result: WholeTask) -> Table:
         _Column("candidate", "candidate_id", is_text=True),
         _Column("arm", "arm", is_text=True),
         _Column("answer", "answer", _short, is_text=True),
-        _Column("label", "correct", {True: "right", False: "wrong"}.__getitem__, is_text=True),
+        _Column("label", "correct", _label, is_text=True),
         _Column("ended", "trouble", is_text=True),
         *[_Column(name, f"score_{name}", "{:.4g}".format) for name in scores],
         _Column("output tokens", "output_tokens", text.count),

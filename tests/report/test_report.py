@@ -215,9 +215,7 @@ class TestWords:
         assert joined["judge"].startswith("The judge in detail synthetic This judge is fit")
         assert "rest on invented answers" in joined["decision"]
 
-    def test_a_judges_page_names_no_folder_and_claims_no_skipped_test(
-        self, page, tmp_path
-    ):
+    def test_a_judges_page_names_no_folder_and_claims_no_skipped_test(self, page, tmp_path):
         (folder := tmp_path / "my client/secret").mkdir(parents=True)
         for name in ("new.py", "old.py"):
             (folder / name).write_text("def judge(case, call): return True")
