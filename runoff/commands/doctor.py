@@ -6,18 +6,14 @@ from typer import Option
 
 import runoff
 from runoff.commands.results import Saving, emit, protect_inputs
-from runoff.options.endpoint import HeaderOptions, KeyOptions, headers_of
+from runoff.options.doctor import DoctorOptions
 
 
 def doctor(
     *,
     base_url: Annotated[str, Option(metavar="URL", help="An OpenAI-compatible endpoint.")],
     model: Annotated[str, Option(metavar="M", help="The model to ask there.")],
-    key: KeyOptions,
-    headers: HeaderOptions,
-    timeout: Annotated[
-        float, Option(metavar="SECONDS", help="How long to wait for each request.")
-    ] = 120,
+    options: DoctorOptions,
     saving: Saving,
 ) -> None:
     """Check what an endpoint really reports, with six small requests.
@@ -29,5 +25,5 @@ def doctor(
     from runoff.views.doctor import checkup_view
 
     protect_inputs(saving, {})
-    checkup = runoff.doctor(base_url, model, headers=headers_of(headers), timeout=timeout, **key)
+    checkup = runoff.doctor(base_url, model, **options)
     emit(checkup, saving, checkup_view(checkup))

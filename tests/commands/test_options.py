@@ -14,6 +14,7 @@ from runoff.commands import app
 from runoff.commands.declare import as_flags
 
 ROOT = Path(__file__).parents[2]
+FLAG = re.compile(r"(?<![\w-])--[a-z]{2}")
 COMMANDS = typer.main.get_command(app).commands
 PUBLIC = {name: getattr(runoff, name) for name in runoff.__all__}
 PUBLIC |= {f"judge.{name}": getattr(runoff.judge, name) for name in runoff.judge.__all__}
@@ -54,7 +55,9 @@ def test_no_message_below_the_command_line_names_a_flag():
     named = []
     for package in ("harness", "replay", "accounting", "exporters", "traces", "judging"):
         for path in (ROOT / package).rglob("*.py"):
-            tree = ast.parse(path.read_text())
+            if not FLAG.search(source := path.read_text()):
+                continue
+            tree = ast.parse(source)
             statements = (node.value for node in ast.walk(tree) if isinstance(node, ast.Expr))
             skipped = {id(node) for node in statements if isinstance(node, ast.Constant)}
             for node in ast.walk(tree):
@@ -62,7 +65,7 @@ def test_no_message_below_the_command_line_names_a_flag():
                     continue
                 skipped.update(map(id, ast.walk(node)))
                 text = ast.unparse(node)
-                if re.search(r"(?<![\w-])--[a-z]{2}", text) and "runoff " not in text:
+                if FLAG.search(text) and "runoff " not in text:
                     named.append(f"{path.relative_to(ROOT)} line {node.lineno}")
     assert named == []
 
@@ -74,9 +77,9 @@ def test_a_public_function_describes_each_parameter(name):
     assert [p for p in inspect.signature(function).parameters if p not in described] == []
 
 
-@pytest.mark.parametrize("name", ["account", "replay", "decide", "compare", "report", "send"])
-def test_each_flag_of_an_analysis_has_its_keyword(name):
-    own = {"sources", "as_json", "output", "directory", "traces", "allow_unknown"}
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"demo", "judge"}))
+def test_each_flag_has_its_keyword(name):
+    own = {"as_json", "output", "backend", "directory", "traces", "allow_unknown"}
     flags = {p.name for p in COMMANDS[name].params if p.param_type_name == "option"}
     assert flags - own - set(inspect.signature(PUBLIC[name]).parameters) == set()
 

@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import polars as pl
@@ -7,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from pytest import approx  # noqa: PT013
-from scipy.stats import binomtest
 
 import runoff
 from tests.judging.tables import criterion, verdict_rows, write_csv, write_lines
@@ -82,8 +82,17 @@ def test_a_judge_that_never_answers_has_no_rates(agreement):
 def test_equal_weights_give_the_exact_binomial_interval(tp, fn, tn, weight):
     rows = [row | {"weight": weight} for row in verdict_rows(tp=tp, fn=fn, tn=tn)]
     found = runoff.judge.agreement(rows)
-    exact = tuple(binomtest(tp, tp + fn).proportion_ci()) if tp + fn else None
-    assert found.tpr_interval == (exact and approx(exact, abs=1e-9))
+    n = tp + fn
+    if not n:
+        assert found.tpr_interval is None
+        return
+
+    def chance(counts, rate):
+        return sum(math.comb(n, k) * rate**k * (1 - rate) ** (n - k) for k in counts)
+
+    low, high = found.tpr_interval
+    assert chance(range(tp, n + 1), low) == approx(0.025) if tp else low == 0
+    assert chance(range(tp + 1), high) == approx(0.025) if fn else high == 1
 
 
 def test_the_labels_said_to_be_needed_do_settle_it():

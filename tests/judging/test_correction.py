@@ -41,6 +41,7 @@ def test_a_correction_that_cannot_be_made_is_refused(items, counts, message):
         runoff.judge.correct(items, verdict_rows(**counts))
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("labelling", ["plain", "misleading"])
 def test_intervals_cover_and_a_poor_judge_is_seldom_fit(labelling):
     """The short form of benchmarks/judge_coverage.py. A true 95% reads under 88% 1 time in 700."""

@@ -1,4 +1,5 @@
 import re
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -70,8 +71,19 @@ def test_labels_survive_a_kill_and_the_session_carries_on(tmp_path):
     )
 
 
-@pytest.mark.parametrize("ending", ["q\n", "\x04", ""], ids=["q", "Ctrl-D", "Ctrl-C"])
-def test_quitting_keeps_what_was_labelled(tmp_path, ending):
+@pytest.mark.parametrize("ending", ["q", EOFError, KeyboardInterrupt])
+def test_quitting_keeps_what_was_labelled(cli, tmp_path, monkeypatch, ending):
+    write_lines(tmp_path / "cases.jsonl", cases(3))
+    monkeypatch.setattr("sys.stdin", Mock(isatty=lambda: True))
+    monkeypatch.setattr("builtins.input", Mock(side_effect=["p", ending]))
+    done = cli(*LABEL)
+    assert (done.code, "2 to go" in done.out) == (0, True)
+    assert len(read_lines(tmp_path / "labels.jsonl")) == 1
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("ending", ["\x04", ""], ids=["Ctrl-D", "Ctrl-C"])
+def test_a_real_terminal_s_keys_end_the_session(tmp_path, ending):
     write_lines(tmp_path / "cases.jsonl", cases(3))
     with Terminal(tmp_path, *LABEL) as terminal:
         terminal.until(PROMPT)

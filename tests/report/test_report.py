@@ -247,7 +247,7 @@ class TestWords:
         assert re.search(r"the first 20 of 1\d\d", missed)
         assert (tmp_path / "page.html").stat().st_size < 200_000
 
-    @pytest.mark.parametrize("name", [name for name in samples.SAMPLES if name != "lab scores"])
+    @pytest.mark.parametrize("name", sorted(samples.SAMPLES.keys() - {"lab scores"}))
     def test_every_format_gets_a_page(self, name, tmp_path):
         """The sample of the lab's scores is too small to replay, so that format is tested below."""
         sample = samples.SAMPLES[name]
