@@ -96,7 +96,8 @@ class Post:
         self._error, self.is_reusable = self._error or error, False
         self._wake()
 
-    # The parser calls the next five.
+    # The parser calls the next five. Looking in vain for its other hooks would be slow.
+    on_url = on_status = on_chunk_header = on_chunk_complete = None
 
     def on_message_begin(self) -> None:
         if self.is_whole:

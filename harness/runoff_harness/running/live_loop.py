@@ -92,6 +92,7 @@ class _Flight:
         self.drawn: list[Drawn | None] = []  # None for one that has not ended in time.
         self.move: Move | None = None  # The move that ended it, unless it was cut short.
         self.refused = False
+        self._eligible: dict[int, Drawn] = {}  # Those that may be picked, by position.
         self._flying = self._ended = self._ended_when_asked = 0
         self._changes = Changes()
         self._wakes_at_each = not waits_for_all(stage)
@@ -139,9 +140,9 @@ class _Flight:
     def votes(self) -> dict[int, int]:
         first_with: dict[str, int] = {}
         votes: Counter[int] = Counter()
-        for index, candidate in enumerate(self.drawn, self.first):
-            if candidate and candidate.key and self._is_eligible(candidate):
-                votes[first_with.setdefault(candidate.key, index)] += 1
+        for position, candidate in sorted(self._eligible.items()):
+            if candidate.key:
+                votes[first_with.setdefault(candidate.key, self.first + position)] += 1
         return dict(votes.most_common())
 
     async def _draw(self, position: int, draw: Callable[[], Awaitable[Drawn]]) -> None:
@@ -151,19 +152,18 @@ class _Flight:
         if not candidate.end_ms > self.deadline_ms:
             self.drawn[position] = candidate
             self._ended += 1
+            is_scored = candidate.score is not None and math.isfinite(candidate.score)
+            if candidate.generated and (is_scored or not self.stage.needs_score):
+                self._eligible[position] = candidate
         if self._wakes_at_each or not self._flying:
             self._changes.announce()
-
-    def _is_eligible(self, candidate: Drawn) -> bool:
-        scored = candidate.score is not None and math.isfinite(candidate.score)
-        return candidate.generated and (scored or not self.stage.needs_score)
 
     def _pool(self) -> Pool:
         codes: dict[str, int] = {}
         eligible, answers = [], []
         figures: list[Sequence[float | None]] = []
-        for candidate in self.drawn:
-            if candidate is None or not self._is_eligible(candidate):
+        for candidate in map(self._eligible.get, range(len(self.drawn))):
+            if candidate is None:
                 eligible.append(False)
                 answers.append(NO_ANSWER)
                 figures.append((None, None, None))

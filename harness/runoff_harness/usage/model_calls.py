@@ -197,7 +197,7 @@ def _reconcile(seen: list[_Seen], reported: list[Reply], others: Sequence[Usage]
         for side in (0, 1)
     ]
     if min(beyond) > 0 and not any(usage.cached for usage in seen_usage):
-        apart.append(Reply(Usage(beyond[0], beyond[1], model=sums[0].model)))
+        apart.append(Reply.of(Usage(beyond[0], beyond[1], model=sums[0].model)))
     return apart
 
 

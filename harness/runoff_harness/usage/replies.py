@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterable, Awaitable, Iterator
 from typing import Any, Final
 
+from msgspec import Struct
+
 from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.events import Event, choices_of, event_of, finish_words, reported_usage
 from runoff_harness.usage.fields import field, list_field, text_field
@@ -31,26 +33,28 @@ _TOOL_UNITS: Final = {
 }
 
 
-class Reply:
+class Reply(Struct, eq=False):
     """The latest that is known of one reply. It keeps nothing of the reply's content."""
 
+    given: Usage | None = None  # Counts that the code gave, in place of a reply.
+    settled: Usage | None = None  # Its usage, where that is not to be worked out from figures.
+    figures: Figures = {}
+    terms: dict[str, Any] = {}
     id: str | None = None
     model: str | None = None
     requested_model: str | None = None  # Only where the code named it.
     finish_reasons: tuple[FinishReason | None, ...] = ()  # One for each choice.
-    choice = 0  # Which of them belongs to this attempt.
-    shared = False  # Another candidate paid for it.
+    choice: int = 0  # Which of them belongs to this attempt.
+    shared: bool = False  # Another candidate paid for it.
     advisors: tuple[Usage, ...] = ()
-    streaming = True
-    begun = False
+    streaming: bool = True
+    begun: bool = False
     stream_id: str | None = None
     source: object = None  # The object that the code passed, to know it if it is passed again.
 
-    def __init__(self, given: Usage | None = None) -> None:
-        self.given = given  # Counts that the code gave, in place of a reply.
-        self.settled = given  # Its usage, where that is not to be worked out from figures.
-        self.figures: Figures = {}
-        self.terms: dict[str, Any] = {}
+    @classmethod
+    def of(cls, given: Usage) -> "Reply":
+        return cls(given, settled=given)
 
     @property
     def usage(self) -> Usage:
@@ -166,7 +170,7 @@ class UsageMeter:
         or an awaitable that is still to be read.
         """
         if isinstance(item, Usage):
-            self.replies.append(Reply(item))
+            self.replies.append(Reply.of(item))
             return self.replies[-1]
         if isinstance(item, str | bytes | list | Iterator | AsyncIterable | Awaitable):
             raise InputError(

@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Final, Protocol
 
+from msgspec import Struct, field
+
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.counts import FREE, Usage
 from runoff_harness.usage.events import event_of
@@ -53,27 +55,26 @@ class Observer(Protocol):
         """Called once, from any thread, when the request has ended in any way."""
 
 
-class Request:
+class Request(Struct, eq=False):
     """Tell it of the response's head with `respond`, of its JSON with `add`, and then `end` it.
 
     Its times are readings of `time.perf_counter_ns`, and `active_ns` of `time.monotonic_ns`.
     """
 
+    limits: Limits = NO_LIMITS
+    url: str = ""  # Without credentials or a query.
+    operation: str = "chat"
+    reply: Reply = field(default_factory=Reply)
+    start_ns: int = field(default_factory=time.perf_counter_ns)
+    active_ns: int = field(default_factory=time.monotonic_ns)
     status: int | None = None
     retry_after_s: float = 0
-    rejected = False  # It was turned away before any work, so it cost nothing.
+    rejected: bool = False  # It was turned away before any work, so it cost nothing.
     outcome: Outcome | None = None  # None while it is in flight.
     error_type: str | None = None
-    end_ns = 0
+    end_ns: int = 0
     observer: Observer | None = None
     stop_reading: Callable[[BaseException], None] | None = None  # Ends it with what has been read.
-
-    def __init__(self, limits: Limits = NO_LIMITS, url: str = "", operation: str = "chat") -> None:
-        """`url` has no credentials and no query."""
-        self.limits, self.url, self.operation = limits, url, operation
-        self.reply = Reply()
-        self.start_ns = time.perf_counter_ns()
-        self.active_ns = time.monotonic_ns()
 
     @property
     def usage(self) -> Usage:
