@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.engine.shortcuts import draws_in_order
+from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy, deepest
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import RULES
@@ -245,7 +245,7 @@ def _require_lengths(task_set: TaskSet, policies: Sequence[Policy]) -> None:
         raise InputError(f"{task_set.name}: holds no times, which deadlines and fastest need.")
     if "output_tokens" not in task_set.candidates.spending.generation:
         for policy in policies:
-            if not all(map(draws_in_order, policy.stages)):
+            if follows_the_clock(policy):
                 raise InputError(
                     f"{task_set.name}: holds no times and no output tokens, so there is no telling "
                     f"which candidates would end first, as {policy} needs."

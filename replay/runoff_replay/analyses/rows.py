@@ -14,7 +14,7 @@ from runoff_replay.engine.lag import lag_finding
 from runoff_replay.engine.latency import Latency, at_own_fan_out, latency_of
 from runoff_replay.engine.pass_rates import pass_rates
 from runoff_replay.engine.performance import Performance
-from runoff_replay.engine.shortcuts import draws_in_order
+from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.engine.sweep import PoolKind
 from runoff_replay.policies import text_form
 from runoff_replay.policies.policy import Policy
@@ -121,7 +121,7 @@ def row_of(
         total, (performance.answered, performance.correct, performance.available)
     )
     clusters = None if task_set.clusters is None else task_set.clusters[kept]
-    follows_clock = policy.needs_times or not all(map(draws_in_order, policy.stages))
+    follows_clock = follows_the_clock(policy)
     passes: dict[str, Any] = {}
     if task_set.has_labels and not task_set.ran_live and task_set.supports(policy):
         some, every = pass_rates(task_set, policy.pool_sizes)

@@ -13,6 +13,7 @@ from runoff_replay.analyses.contenders import Contenders
 from runoff_replay.analyses.trials import Trial, trials
 from runoff_replay.analyses.worst_loss import WorstLosses
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.latency import at_own_fan_out
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.intervals import error_bound
@@ -116,8 +117,8 @@ class Search:
 
     def _try(self, policies: Iterable[Policy]) -> list[Entry]:
         new = [policy for policy in dict.fromkeys(policies) if policy not in self.entries]
-        added = []
-        for trial in self._trials(new, timed=self.goal.max_p95_ms is not None):
+        timed, added = self._timed(new), []
+        for trial in self._trials(new, timed=False):
             worst_loss = self._worst_losses.of(trial.policy)
             differences, _ = trial.against(self._baseline)
             errors = None
@@ -130,10 +131,18 @@ class Search:
                 worst_loss=worst_loss,
                 expected_bound=float(expected_bound(differences, worst_loss, self.later_tasks)),
                 error_bound=errors,
-                broken=self.goal.broken_by(trial),
+                broken=self.goal.broken_by(timed.get(trial.policy, trial)),
             )
             added.append(entry)
         return added
+
+    def _timed(self, policies: Sequence[Policy]) -> dict[Policy, Trial]:
+        """A replayed time meets a limit only if it counts as measured, so no other is needed."""
+        if self.goal.max_p95_ms is None:
+            return {}
+        tasks = self.contenders.ordering
+        measured = [policy for policy in policies if at_own_fan_out(tasks, policy)]
+        return {trial.policy: trial for trial in self._trials(measured, timed=True)}
 
     def _try_cascades(self) -> None:
         """Try every opening with one ending, and then the best openings with every ending."""

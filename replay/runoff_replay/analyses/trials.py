@@ -10,7 +10,7 @@ import numpy as np
 from runoff_replay.analyses.rows import Row, row_of
 from runoff_replay.arrays import Floats, Ints
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.engine.latency import Latency
+from runoff_replay.engine.latency import Latency, latency_of
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
@@ -50,7 +50,7 @@ class Trial:
 
     @property
     def latency(self) -> Latency:
-        return self.row.latency
+        return latency_of(self.task_set, self.policy, self.performance)
 
     @property
     def units(self) -> int:

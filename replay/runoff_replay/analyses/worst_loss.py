@@ -93,7 +93,7 @@ class WorstLosses:
         count = min(max(_CELLS // (len(pools) * n), _FEWEST_ORDERS), _MOST_ORDERS)
         (drawn,) = orders(np.random.default_rng(0), 1, [size], 0, count, n)
         answers = pools[:, drawn].reshape(-1, n)
-        tally, rows = running_tally(answers), np.arange(len(answers))
+        tally, rows = running_tally(np.ascontiguousarray(answers.T)), np.arange(len(answers))
         right = np.array([answers[rows, tally.pick(draws)] == 0 for draws in range(1, n + 1)])
         right &= tally.leader > 0
         states = tally.leader.astype(np.intp) * (n // 2 + 1) + tally.runner_up

@@ -63,6 +63,14 @@ class Block:
     has_times: bool
     shuffle: Shuffle | None  # None takes the recorded order alone.
 
+    def spend_with(self, score: str | None) -> Spend:
+        """What each candidate costs a policy that uses this score, or none."""
+        total: Spend = {}
+        for part in {None, score}:
+            for name, amounts in self.spend[part].items():
+                total[name] = total.get(name, 0) + amounts
+        return total
+
 
 def block_of(
     task_set: TaskSet,

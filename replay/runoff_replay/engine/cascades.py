@@ -26,14 +26,16 @@ class Till:
 
     @cached_property
     def _running_totals(self) -> Spend:
-        amounts: Spend = {}
-        for part in {None, self.score}:
-            for name, amount in self.block.spend[part].items():
-                amounts[name] = amounts.get(name, 0) + amount
-        return {name: one.take(self.queue.cells).cumsum(axis=1) for name, one in amounts.items()}
+        """[position, row]: the amounts up to and including each position."""
+        totals = {}
+        for name, amounts in self.block.spend_with(self.score).items():
+            totals[name] = running = amounts.take(self.queue.by_position)
+            for position in range(1, len(running)):  # This is several times faster than `cumsum`.
+                running[position] += running[position - 1]
+        return totals
 
     def charge(self, drawn: Ints) -> Spend:
-        last = self.queue.rows * self.queue.cells.shape[1] + drawn - 1
+        last = (drawn - 1) * len(drawn) + self.queue.rows
         return {name: totals.take(last) for name, totals in self._running_totals.items()}
 
 
@@ -88,7 +90,7 @@ class Player:
             expired, time_left = run.finish > deadline, np.maximum(deadline - run.finish, 0)
             run = cut_short(stage, queue, run, deadline)
             sensitive = self._lag_sensitive(stage, queue, run, deadline) & expired
-        cell = np.where(run.pick == ABSTAIN, ABSTAIN, queue.cells[queue.rows, run.pick])
+        cell = np.where(run.pick == ABSTAIN, ABSTAIN, queue.cells_at(run.pick))
         spent, launches = till.charge(run.drawn), [(till, run.drawn)]
         played = Played(cell, spent, launches, run.finish, expired, sensitive)
         if stage.then is None:

@@ -14,7 +14,7 @@ from runoff_replay.engine import closed_forms
 from runoff_replay.engine.block import Block
 from runoff_replay.engine.cascades import Played, Player
 from runoff_replay.engine.lag import barely_late
-from runoff_replay.engine.shortcuts import draws_in_order
+from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
 
@@ -119,10 +119,8 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             running = running & (overdue <= 0)
         merit = np.where(running, np.nan_to_num(known.score[own]), -np.inf)
         below, not_above = closed_forms.standings(merit)
-        whole_pool: Spend = {}
-        for part in {None, score}:
-            for name, amounts in block.spend[part].items():
-                whole_pool[name] = whole_pool.get(name, 0) + np.einsum("tl->t", amounts[own])
+        spend = block.spend_with(score)
+        whole_pool = {name: np.einsum("tl->t", amounts[own]) for name, amounts in spend.items()}
 
         for policy in family:
             n = policy.draws  # Each candidate is launched in n of every m pools.
@@ -184,7 +182,7 @@ class _Grader:
 
     def _counted(self, policy: Policy) -> Flags:
         """Where its picks depend on lengths, the tasks in which it may draw no unknown one."""
-        if not policy.needs_times and all(map(draws_in_order, policy.stages)):
+        if not follows_the_clock(policy):
             return self._every
         block, counted = self.block, self._every.copy()
         drawn: Counter[str | None] = Counter()

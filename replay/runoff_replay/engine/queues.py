@@ -10,8 +10,9 @@ from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.engine.block import Block, Known
 from runoff_replay.engine.orders import orders
 from runoff_replay.engine.running_tally import RunningTally, running_tally
+from runoff_replay.engine.running_weights import Ballots, ballots_of
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.pool import Pool
+from runoff_replay.policies.pool import Pool, answer_cells
 from runoff_replay.policies.step import arm_names
 
 
@@ -48,8 +49,26 @@ class Queue:
         return self._known.score.take(self.cells)
 
     @cached_property
+    def answer_cells(self) -> tuple[Ints, int]:
+        return answer_cells(self.answer)
+
+    @cached_property
+    def by_position(self) -> Ints:
+        """`cells` as [position, row]. Sums along a queue are far quicker in that layout."""
+        return np.ascontiguousarray(self.cells.T)
+
+    @cached_property
     def tally(self) -> RunningTally:
-        return running_tally(self.answer)
+        return running_tally(self._known.answer.take(self.by_position))
+
+    @cached_property
+    def ballots(self) -> Ballots:
+        known, cells = self._known, self.by_position
+        return ballots_of(known.answer.take(cells), known.score.take(cells))
+
+    def cells_at(self, positions: Ints) -> Ints:
+        """The cell at one position of each row."""
+        return self.by_position.take(positions * len(self.rows) + self.rows)
 
     @cached_property
     def _output_tokens(self) -> Floats:

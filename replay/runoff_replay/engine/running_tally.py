@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from runoff_replay.arrays import Ints
-from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, answer_cells
+from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER
 
 
 @dataclass(frozen=True)
@@ -42,19 +42,30 @@ class RunningTally:
 
 
 def running_tally(answer: Ints) -> RunningTally:
-    """`answer` is [row, position], with -1 for no answer."""
-    rows, width = answer.shape
+    """`answer` is [position, row], with -1 for no answer."""
+    width, rows = answer.shape
     low_bits = width.bit_length()
-    cells, columns = answer_cells(answer)
+    cells, answers = cells_by_answer(answer)
     kind = np.int32 if 2 * low_bits < 31 else np.int64
-    table, standing = np.zeros(rows * columns, kind), np.empty((width, rows), kind)
-    for position, column in enumerate(np.ascontiguousarray(cells.T)):
+    table, standing = np.zeros(answers * rows, kind), np.empty((width, rows), kind)
+    for position, column in enumerate(cells):
         now = standing[position]
         np.maximum(table.take(column), width - position, out=now)  # A new answer is this early.
         now += 1 << low_bits
         table[column] = now
-    standing *= (answer != NO_ANSWER).T
+    standing *= answer != NO_ANSWER
     return RunningTally(standing, _running_highest(standing.copy()), low_bits)
+
+
+def cells_by_answer(answer: Ints) -> tuple[Ints, int]:
+    """The place of each of [position, row] in a flat table of [answer, row], and its height.
+
+    The table's first line gathers the candidates that have no answer.
+    """
+    rows = answer.shape[1]
+    cells = np.multiply(answer, rows, dtype=np.intp)
+    cells += np.arange(rows, 2 * rows)
+    return cells, max(int(answer.max()), 0) + 2
 
 
 def _running_highest(values: Ints) -> Ints:

@@ -5,16 +5,18 @@ Tests hold each of these paths to the simulator. A rule without one of its own t
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Final, TypeAlias
 
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.engine.queues import Queue, Run, reads_times
+from runoff_replay.engine.running_weights import heaviest
 from runoff_replay.engine.simulator import simulate
 from runoff_replay.policies import rules
 from runoff_replay.policies.policy import NO_LIMIT, Policy
-from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, answer_cells, earliest
+from runoff_replay.policies.pool import ABSTAIN, earliest
 from runoff_replay.policies.step import hands_over, waits_for_all
 
 # From stages that differ only in n, smallest first, to each one's pick, draws and settled rows.
@@ -25,10 +27,9 @@ _FIRST_STRETCH: Final = 8
 
 def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
     """A run for each of some stages that differ only in n, smallest first, with no deadline."""
-    simple = [stage for stage in stages if draws_in_order(stage)]
-    quick = _in_order(simple, queue, timed=timed)
+    quick = _in_order([stage for stage in stages if draws_in_order(stage)], queue, timed=timed)
     for stage in stages:
-        if stage in simple:
+        if draws_in_order(stage):
             yield next(quick)
         elif stage.rule == "fastest" and stage.opening == stage.n and queue.has_times:
             yield _race(stage, queue)
@@ -61,6 +62,11 @@ def _timeline(stage: Policy, queue: Queue, drawn: Ints) -> tuple[Floats, Floats]
             start[topped_up] = simulate(stage, queue.of_rows(topped_up)).start
     reach = drawn.max()
     return start, np.maximum.accumulate(start[:, :reach] + lengths[:, :reach], axis=1)
+
+
+def follows_the_clock(policy: Policy) -> bool:
+    """Whether what it draws or picks depends on how long its candidates take."""
+    return policy.needs_times or not all(map(draws_in_order, policy.stages))
 
 
 def draws_in_order(stage: Policy) -> bool:
@@ -116,7 +122,7 @@ def _by_asking(stages: Sequence[Policy], queue: Queue) -> _Selections:
     active, asked_at = queue.rows, 0
     for stage in stages:
         next_batch = asked_at - asked_at % every + every
-        for count in (*range(next_batch, stage.draws, every), stage.draws):
+        for count in chain(range(next_batch, stage.draws, every), [stage.draws]):
             if active.size and count > asked_at:
                 rows = slice(None) if len(active) == size else active
                 stop[rows], pick[rows], _ = largest.choose(queue.pool(largest, rows, count, end))
@@ -186,29 +192,9 @@ def _first_passing(stages: Sequence[Policy], queue: Queue) -> _Selections:
 
 
 def _by_weights(stages: Sequence[Policy], queue: Queue) -> _Selections:
-    """Each n adds its further candidates to the answers' weights."""
-    answer, size = queue.answer[:, : stages[-1].n], len(queue.rows)
-    temperature = stages[-1].score_temperature
-    cells, columns = answer_cells(answer)
-    first = np.full(size * columns, answer.shape[1])
-    np.minimum.at(first, cells.ravel(), np.tile(np.arange(answer.shape[1]), size))
-    first = first.reshape(size, columns)[:, 1:]
-    weight, top, added = np.zeros(first.shape), np.full((size, 1), -np.inf), 0
-    for stage in stages:
-        new = slice(added, stage.n)
-        if temperature is None:
-            weights = queue.score[:, new]
-        else:
-            scores = np.where(answer[:, new] == NO_ANSWER, -np.inf, queue.score[:, new])
-            earlier_top, top = top, np.maximum(top, scores.max(axis=1, keepdims=True))
-            weight *= rules.softmax_weights(earlier_top, top, temperature)
-            weights = rules.softmax_weights(scores, top, temperature)
-        sums = np.bincount(cells[:, new].ravel(), weights.ravel(), size * columns)
-        weight += sums.reshape(size, columns)[:, 1:]
-        leading = weight >= weight.max(axis=1, keepdims=True, initial=0) * (1 - rules.ROUNDING)
-        pick = np.where(leading, first, stage.n).min(axis=1, initial=stage.n)
-        yield _of_all(np.where(pick < stage.n, pick, ABSTAIN), stage)
-        added = stage.n
+    picks = heaviest(queue.ballots, [stage.n for stage in stages], stages[-1].score_temperature)
+    for stage, pick in zip(stages, picks, strict=True):
+        yield _of_all(pick, stage)
 
 
 def _of_all(pick: Ints, stage: Policy) -> tuple[Ints, Ints, Flags]:

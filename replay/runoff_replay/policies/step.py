@@ -33,13 +33,27 @@ def step(policy: Policy, pool: Pool) -> Move:
     flying = pool.in_flight.sum(axis=1)
     if policy.definition.eager:
         return eager_move(policy, policy.choose(pool), launched, flying)
-    seen = _whole_batches(policy, pool)
+    ended = np.where(flying > 0, pool.in_flight.argmax(axis=1), launched)
+    seen = whole_batches(policy, ended)
     stop, pick = np.zeros(tasks, bool), np.full(tasks, ABSTAIN)
     counts = set(seen.tolist())
     for count in counts - {0}:
         alike = slice(None) if len(counts) == 1 else np.flatnonzero(seen == count)
         stop[alike], pick[alike], _ = policy.choose(pool.part(alike, count))
-    return _move(policy, Choice(stop, pick), seen + policy.batch - launched, launched, flying)
+    return batch_move(policy, Choice(stop, pick), seen, launched, flying)
+
+
+def whole_batches(policy: Policy, ended: Ints) -> Ints:
+    """How many candidates a rule that is not eager sees, when the first so many have ended."""
+    seen: Ints = np.where(ended == policy.draws, ended, ended - ended % policy.batch)
+    return seen
+
+
+def batch_move(
+    policy: Policy, choice: Choice, seen: Ints, launched: Ints | int, flying: Ints
+) -> Move:
+    """Keep in flight the batch after those that the rule has seen."""
+    return _move(policy, choice, seen + policy.batch - launched, launched, flying)
 
 
 def eager_move(policy: Policy, choice: Choice, launched: Ints | int, flying: Ints) -> Move:
@@ -91,11 +105,3 @@ def _move(policy: Policy, choice: Choice, short: Ints, launched: Ints | int, fly
 def _settled(choice: Choice) -> Flags:
     settled: Flags = choice.stop & (choice.pick != ABSTAIN)
     return settled
-
-
-def _whole_batches(policy: Policy, pool: Pool) -> Ints:
-    """How many candidates, from the first on, are in batches that have ended."""
-    running = pool.in_flight
-    ended: Ints = np.where(running.any(axis=1), running.argmax(axis=1), running.shape[1])
-    seen: Ints = np.where(ended == policy.draws, ended, ended - ended % policy.batch)
-    return seen
