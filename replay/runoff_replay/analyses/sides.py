@@ -10,7 +10,8 @@ import msgspec
 import polars as pl
 
 from runoff_replay.analyses.diagnose import plain_policies
-from runoff_replay.data.task_set import TaskSet, score_among
+from runoff_replay.data.scores import score_among
+from runoff_replay.data.task_set import TaskSet
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
 from runoff_replay.policies.settings import AnyRule

@@ -14,6 +14,7 @@ from runoff_replay.arrays import Flags, Ints
 from runoff_replay.data.arms import with_models_as_arms
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.labels import SCORED, require_labels
+from runoff_replay.data.scores import score_among as score_among
 from runoff_replay.data.task_pools import TaskPools
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.settings import AnyRule
@@ -198,17 +199,6 @@ def for_replay(recording: Recording) -> Recording:
         candidates=recording.candidates.drop("answer"),
         calls=recording.calls.drop("task_id", "candidate_id", "response_id"),
     )
-
-
-def score_among(names: Sequence[str], wanted: str | None, place: str) -> str:
-    """The score that is meant. Raises InputError if it is absent, or if several could be."""
-    if not names:
-        raise InputError(f"{place}: holds no scores to select by. Add some with `runoff rescore`.")
-    score = wanted or (names[0] if len(names) == 1 else DEFAULT_SCORE)
-    if score not in names:
-        fault = f"has no score named {wanted}" if wanted else "has several scores"
-        raise InputError(f"{place}: {fault}. Choose among: {listed(names)}.")
-    return score
 
 
 def _enough(ordered: Ints, n: int | None) -> int:

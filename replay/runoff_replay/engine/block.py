@@ -12,6 +12,7 @@ import numpy as np
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Spend
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.lag import LAGS_IN_A_DRAW
 from runoff_replay.policies.pool import NO_ANSWER
 
 
@@ -119,6 +120,12 @@ def block_of(
         has_times=candidates.has_times,
         shuffle=shuffle,
     )
+
+
+def barely_late(overdue_ms: Floats, lag_ms: Floats, together: int) -> Flags:
+    """[row, launch]: late by no more than the lag can explain, with so many drawn together."""
+    draws_so_far = np.arange(overdue_ms.shape[1]) // together + 1
+    return (overdue_ms > 0) & (overdue_ms <= LAGS_IN_A_DRAW * draws_so_far * lag_ms[:, None])
 
 
 def _renumbered(answer: Ints) -> Ints:

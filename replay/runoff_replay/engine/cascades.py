@@ -10,8 +10,7 @@ import numpy as np
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Spend
 from runoff_replay.engine import shortcuts
-from runoff_replay.engine.block import Block
-from runoff_replay.engine.lag import barely_late
+from runoff_replay.engine.block import Block, barely_late
 from runoff_replay.engine.queues import Dealer, Queue, Run
 from runoff_replay.engine.simulator import cut_short
 from runoff_replay.policies.policy import Policy, deepest

@@ -12,10 +12,10 @@ class Clock:
         rows, first = len(lengths), lengths[:, :opening]
         self.lengths = lengths
         self.now = np.zeros(rows)
-        self.unknown = np.isnan(first).any(axis=1)
+        self.unknown: Flags = np.asarray(np.isnan(first).any(axis=1))
         self.launched = np.full(rows, opening)
         self.flying = np.full(rows, opening)
-        self.start = np.full(lengths.shape, np.inf)
+        self.start: Floats = np.full(lengths.shape, np.inf)
         self.start[:, :opening] = 0
         self._due = np.full(lengths.shape, np.inf)  # The ends of those in flight.
         self._due[:, :opening] = np.fmax(first, 0)

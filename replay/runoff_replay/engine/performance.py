@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Spend
 from runoff_replay.engine import closed_forms
-from runoff_replay.engine.block import Block
+from runoff_replay.engine.block import Block, barely_late
 from runoff_replay.engine.cascades import Played, Player
-from runoff_replay.engine.lag import barely_late
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
