@@ -16,6 +16,7 @@ from runoff import Choice, Policy, Rule
 from runoff_harness.running.live_loop import BareTasks, Drawn, drive
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine import shortcuts
+from runoff_replay.engine.askers import ByPools
 from runoff_replay.engine.simulator import simulate
 from runoff_replay.engine.sweep import Sweep
 from tests.harness.clock import on_mock_clock
@@ -167,7 +168,7 @@ def test_every_fast_path_gives_what_the_simulator_does(monkeypatch, pools_kind):
     fast = list(sweep.performances(task_set, policies))
 
     def simulated(stages, queue, *, timed):
-        return (simulate(stage, queue, by_counts=False) for stage in stages)
+        return (simulate(stage, queue, ByPools) for stage in stages)
 
     monkeypatch.setattr(shortcuts, "runs", simulated)
     slow = sweep.performances(task_set, policies)

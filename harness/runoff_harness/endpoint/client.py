@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Final, Self, TypeVar
 
-import httpx2
 import msgspec
 
 from runoff_harness.endpoint.address import Address
@@ -224,7 +223,7 @@ class Endpoint(HasProvenance):
             status = int(error["code"]) if error.get("code") in range(400, 600) else 500
         said = explanation(status, error, body, self.address.secrets)
         message = f"{self.address.public} answered {status}: {said}"
-        return EndpointError(message, status, httpx2.Headers(response.headers, "latin-1"), error)
+        return EndpointError(message, status, response.headers, error)
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from runoff_harness.endpoint import connections
 from runoff_harness.endpoint.address import Address
 from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Origin, Post
 from runoff_harness.recording.lag import running_loop
+from runoff_harness.usage.wire.of_httpx import WATCH
 from runoff_traces.errors import InputError
 from runoff_traces.files import cause
 
@@ -108,7 +109,7 @@ class Transport:
                 content=content,
                 headers=headers,
                 timeout=httpx2.Timeout(None, connect=CONNECT_S, read=read_s),
-                extensions={"runoff.watch": False},  # The endpoint reports its own requests.
+                extensions={WATCH: False},  # The endpoint reports its own requests.
             ) as response:
                 yield _Relayed(
                     response.status_code, response.headers, response.aread, response.aiter_bytes

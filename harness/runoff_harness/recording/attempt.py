@@ -27,7 +27,7 @@ from runoff_traces.markers import Marker
 from runoff_traces.outputs import Output
 from runoff_traces.vocabulary import CUT_OFF, FinishReason, Outcome, Role
 
-_LONGEST_ANSWER: Final = 200  # Characters on a span. The hash that votes covers the whole.
+LONGEST_ANSWER: Final = 200  # Characters on a span. The hash that votes covers the whole.
 _VERBS: Final = {Role.GENERATION: "generate", Role.VERIFICATION: "verify"}
 _GAVE_UP: Final = "the server gave up on the reply"
 _ABORTED: Final = Failure(
@@ -298,7 +298,7 @@ class Attempt(Scope):
         if self.key and not self._verifies:
             attributes[v.ANSWER_HASH] = answer_hash(self.key)
             if call.answered and privacy.keeps_answers and not call.private:
-                attributes[v.ANSWER_TEXT] = privacy.redact(call.answered)[:_LONGEST_ANSWER]
+                attributes[v.ANSWER_TEXT] = privacy.redact(call.answered)[:LONGEST_ANSWER]
 
     def _log(self, outcome: Outcome, will_retry: bool) -> None:
         log, failure = self.recorder.log, self.failure

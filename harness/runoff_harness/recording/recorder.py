@@ -18,7 +18,7 @@ from runoff_traces.run_folder import Closing
 from runoff_traces.vocabulary import Outcome
 
 
-class OpenSpan(Protocol):
+class _Abandonable(Protocol):
     def abandon(self) -> None:
         """End as cancelled, because the recording is closing."""
 
@@ -30,8 +30,8 @@ class Recorder:
         self.writer, self.privacy, self.log, self.synthetic = writer, privacy, log, synthetic
         # Seeded by the operating system, and out of reach of the program's `random.seed`.
         self.ids = random.Random()
-        self.open_tasks: set[OpenSpan] = set()
-        self.open_attempts: set[OpenSpan] = set()
+        self.open_tasks: set[_Abandonable] = set()
+        self.open_attempts: set[_Abandonable] = set()
         self.lag = LagMeter(self.now_ns, lambda: bool(self.open_tasks or self.open_attempts))
         self.lock = threading.RLock()  # Over the sets above, and the counts below.
         self.attempts: Counter[Outcome] = Counter()

@@ -42,11 +42,6 @@ class Progress(Struct, gc=False):
     failure: Failure | None = None  # Only where it failed in this process.
     end_ns: int = 0
 
-    @property
-    def begun(self) -> bool:
-        """Whether a call was really made, and did not only wait for its turn."""
-        return self.attempts > 0
-
 
 class Caller:
     """Makes calls within a throttle's limits. One can serve any number of tasks at once.

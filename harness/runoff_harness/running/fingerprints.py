@@ -11,7 +11,8 @@ from typing import Final
 import msgspec
 
 from runoff_harness.recording.extension import refusal
-from runoff_harness.spec.origin import Origin, was_written, watching_reads
+from runoff_harness.spec.file_reads import was_written, watching_reads
+from runoff_harness.spec.origin import Origin
 from runoff_traces import run_folder
 from runoff_traces.documents import decode
 from runoff_traces.errors import InputError, listed

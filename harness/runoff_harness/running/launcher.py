@@ -40,7 +40,7 @@ class Keeper(Protocol):
 
 
 @dataclass(slots=True)
-class _OpenTask:
+class _Begun:
     span: TaskSpan
     job: Job
     candidates_left: int
@@ -60,7 +60,7 @@ class Launcher:
         self._supervisor, self._monitor, self._keeper = supervisor, monitor, keeper
         self._open_tasks = 0
         # Candidates for which there is room, each with its wait so far, until a worker takes them.
-        self._ready: deque[tuple[_OpenTask, Candidate, int]] = deque()
+        self._ready: deque[tuple[_Begun, Candidate, int]] = deque()
         self._new_workers = 0
         self._finishing = 0  # Tasks that are being graded.
         self._started = 0  # Since the loop last had a turn.
@@ -142,7 +142,7 @@ class Launcher:
     async def _launch_candidates(self, group: TaskGroup, job: Job) -> None:
         span, candidates = self._keeper.begin(job), self._due(job)
         span.attributes[v.FAN_OUT] = min(job.fan_out, self._throttle.concurrency)
-        task = _OpenTask(span, job, len(candidates) + 1)
+        task = _Begun(span, job, len(candidates) + 1)
         has_waited = False
         for candidate in candidates:
             if not self._has_room():

@@ -66,24 +66,24 @@ async def drive(
     first, began_ms = 0, 0.0
     with_a_pick = None
     for number, stage in enumerate(policy.stages):
-        flight = _Flight(stage, first, began_ms, deadline_ms)
+        running = _StageRun(stage, first, began_ms, deadline_ms)
         with anyio.CancelScope(deadline=ends_at) as scope:
             async with new_group() as group:
-                await flight.run(launch, group, scope)
-        driven = Driven(flight.pick(), number, flight.votes(), expired=False)
+                await running.run(launch, group, scope)
+        driven = Driven(running.pick(), number, running.votes(), expired=False)
         if driven.pick is not None:
             with_a_pick = driven
-        goes_on = stage.then is not None and flight.hands_over()
-        if flight.expired or (goes_on and anyio.current_time() >= ends_at):
+        goes_on = stage.then is not None and running.hands_over()
+        if running.expired or (goes_on and anyio.current_time() >= ends_at):
             return (with_a_pick or driven)._replace(expired=True)
         if not goes_on:
             break
-        first += len(flight.drawn)
-        began_ms = max(candidate.end_ms for candidate in flight.drawn if candidate)
+        first += len(running.drawn)
+        began_ms = max(candidate.end_ms for candidate in running.drawn if candidate)
     return driven
 
 
-class _Flight:
+class _StageRun:
     """One stage of a policy on one task."""
 
     def __init__(self, stage: Policy, first: int, began_ms: float, deadline_ms: float) -> None:

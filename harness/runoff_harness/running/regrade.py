@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from runoff_exporters.line_file import json_line
 from runoff_harness.answers.keys import answer_hash
 from runoff_harness.answers.method import NO_GRADE, choose_method
+from runoff_harness.recording.attempt import LONGEST_ANSWER
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.recording.writer import locked
 from runoff_harness.redaction import Privacy
@@ -28,8 +29,6 @@ from runoff_traces.regraded import Heading, SavedAnswer, read_answers
 from runoff_traces.run_folder import Label, read_manifest
 
 Place = tuple[str, str]  # A task's id and a candidate's.
-
-_LONGEST_ANSWER: Final = 200  # Characters, as on a span.
 
 
 class _BoundLabel(Label, frozen=True, gc=False):
@@ -250,7 +249,7 @@ def _answers(run: _Run, heading: Heading, privacy: Privacy) -> Iterator[SavedAns
     for (task_id, name), candidate in _each(run.pools):
         shown = None
         if candidate.answer and is_shown:
-            shown = privacy.redact(candidate.answer)[:_LONGEST_ANSWER]
+            shown = privacy.redact(candidate.answer)[:LONGEST_ANSWER]
         if candidate.generation.succeeded is not False:
             yield SavedAnswer(task_id, name, shown, _hash(candidate))
 

@@ -105,7 +105,7 @@ class _Job(Job):
         self.over_budget, self.refusal = True, refusal
 
 
-class Request(TaskSpan):
+class ServedTask(TaskSpan):
     """One request's task. Its clock starts when this is made.
 
     Args:

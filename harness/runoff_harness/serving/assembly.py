@@ -17,6 +17,7 @@ from runoff_harness.recording.service import Rotation, service_recording
 from runoff_harness.recording.writer import Writer
 from runoff_harness.running.caller import Caller
 from runoff_harness.running.candidates import Steps
+from runoff_harness.running.concurrency import MOST_CONCURRENCY
 from runoff_harness.running.throttle import Throttle
 from runoff_harness.serving.answering import pricing_for, shared_budget
 from runoff_harness.serving.app import App
@@ -29,7 +30,6 @@ from runoff_replay.policies.policy import Policy
 from runoff_traces.errors import InputError, counted
 from runoff_traces.run_folder import Plan
 
-DEFAULT_CONCURRENCY: Final = 256
 _MOST_WORKERS: Final = 256
 _ANY_REQUEST: Final = b'{"messages": [{"role": "user", "content": ""}]}'
 
@@ -71,7 +71,7 @@ class Settings:
         """The most calls that one worker has in flight."""
         if self.options.concurrency:
             return self.options.concurrency // self.workers
-        most = min(DEFAULT_CONCURRENCY, (open_file_limit() or 1 << 20) // 4)
+        most = min(MOST_CONCURRENCY, (open_file_limit() or 1 << 20) // 4)
         return max(most // self.workers, self.policy.fan_out)
 
     @property

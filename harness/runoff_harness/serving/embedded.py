@@ -25,7 +25,7 @@ from runoff_harness.running.caller import Caller
 from runoff_harness.running.candidates import Steps
 from runoff_harness.running.pacing import RateLimit
 from runoff_harness.running.throttle import Throttle
-from runoff_harness.serving.answering import Answer, Request, pricing_for, shared_budget, turn
+from runoff_harness.serving.answering import Answer, ServedTask, pricing_for, shared_budget, turn
 from runoff_harness.spec.arms import for_policy
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
@@ -57,7 +57,7 @@ async def answer(policy: Policy, evaluation: Evaluation, asked: Any, options: Op
             _ready.add(pricing)
         with _shared_throttle(options, policy.fan_out, pricing) as throttle:
             async with turn(throttle, policy):
-                request = Request(recorder, task, None)
+                request = ServedTask(recorder, task, None)
                 answered = await request.answer(
                     policy, Steps(evaluation, Caller(options, throttle))
                 )
@@ -65,7 +65,7 @@ async def answer(policy: Policy, evaluation: Evaluation, asked: Any, options: Op
     return answered
 
 
-def _raise_if_at_fault(request: Request, answered: Answer) -> None:
+def _raise_if_at_fault(request: ServedTask, answered: Answer) -> None:
     """A KeyError in one candidate may come from an odd reply, but a NameError never does."""
     for failure in request.failures:
         if failure.bug and (answered.abstained or isinstance(failure.bug, NameError | ImportError)):

@@ -9,7 +9,7 @@ from typing import Any, Final
 from runoff_harness.recording.books import Leasing
 from runoff_harness.running.candidates import Steps
 from runoff_harness.running.throttle import Throttle
-from runoff_harness.serving.answering import Answer, Request, turn
+from runoff_harness.serving.answering import Answer, ServedTask, turn
 from runoff_harness.serving.api_errors import NO_RETRY, ApiError
 from runoff_harness.serving.chat import ChatTask
 from runoff_harness.serving.replies import usage_of
@@ -58,7 +58,7 @@ class Gateway:
         try:
             async with turn(self.throttle, self.policy):
                 with self.recording.lease() as recorder:
-                    request = Request(recorder, task, remote)
+                    request = ServedTask(recorder, task, remote)
                     request.is_pool = self.draws_pools
 
                     async def on_answer(answer: Answer) -> None:
@@ -85,7 +85,9 @@ class Gateway:
             return self.baseline
         return None
 
-    def _reply(self, request: Request, task: ChatTask, answer: Answer) -> dict[str, Any] | ApiError:
+    def _reply(
+        self, request: ServedTask, task: ChatTask, answer: Answer
+    ) -> dict[str, Any] | ApiError:
         output = answer.output
         if answer.abstained and self.fallback:
             outputs = (candidate.output for candidate in request.job.candidates.values())
@@ -96,7 +98,7 @@ class Gateway:
         return reply | {"usage": usage_of(request.usages)}
 
 
-def _headers(request: Request, answer: Answer) -> dict[str, str]:
+def _headers(request: ServedTask, answer: Answer) -> dict[str, str]:
     headers = {
         "x-runoff-trace-id": answer.trace_id,
         "x-runoff-task-id": answer.task_id,
@@ -111,7 +113,7 @@ def _headers(request: Request, answer: Answer) -> dict[str, str]:
     return headers
 
 
-def _why_no_reply(request: Request, task: ChatTask) -> ApiError:
+def _why_no_reply(request: ServedTask, task: ChatTask) -> ApiError:
     candidates, failures = request.job.candidates.values(), request.failures
     if request.job.over_budget:
         said = "This server's budget does not allow the calls for this request."
@@ -133,7 +135,7 @@ def _why_no_reply(request: Request, task: ChatTask) -> ApiError:
     return ApiError(422, said, "abstained", headers=NO_RETRY)
 
 
-def _upstream_error(request: Request, task: ChatTask) -> ApiError:
+def _upstream_error(request: ServedTask, task: ChatTask) -> ApiError:
     failure = request.failures[-1]
     refusal = next((r for r in reversed(task.refusals) if r.status_code == failure.status), None)
     said = f"Every call failed, the last with {refusal or failure.explanation}"

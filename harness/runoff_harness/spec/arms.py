@@ -8,11 +8,10 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from runoff_exporters.line_file import json_line
 from runoff_harness.redaction import REDACTED, is_secret
 from runoff_harness.spec.evaluation import Arm, Evaluation, HasProvenance, Task
 from runoff_harness.spec.options import MAX_N, whole
-from runoff_harness.spec.origin import source_of
+from runoff_harness.spec.origin import digest, source_of
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_traces.errors import InputError, listed
@@ -132,7 +131,7 @@ def _provenance(value: object) -> dict[str, Any]:
     """An endpoint's settings, or else a hash, since the value may hold a prompt."""
     if isinstance(value, HasProvenance):
         return value.provenance
-    return {"value_sha256": hashlib.sha256(json_line(_described(value, _DEEPEST))).hexdigest()}
+    return {"value_sha256": digest(_described(value, _DEEPEST))}
 
 
 def _described(value: object, depth: int, name: str = "") -> object:

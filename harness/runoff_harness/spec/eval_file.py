@@ -15,14 +15,14 @@ from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, Final, TypeAlias
 
-from runoff_exporters.line_file import json_line
 from runoff_harness.answers.keys import implied_key
 from runoff_harness.process import importable
 from runoff_harness.redaction import Privacy, keys_among
 from runoff_harness.spec.arms import declared_arms, sha256_without_arms
 from runoff_harness.spec.evaluation import Evaluation, HasProvenance
+from runoff_harness.spec.file_reads import watching_reads
 from runoff_harness.spec.functions import check_signature
-from runoff_harness.spec.origin import Origin, source_of, watching_reads
+from runoff_harness.spec.origin import Origin, digest, source_of
 from runoff_harness.usage.bounds import Limits
 from runoff_traces.errors import InputError
 from runoff_traces.files import read_bytes, sha256
@@ -130,7 +130,7 @@ def code_provenance(source: object, holder: object, functions: Sequence[Any]) ->
     if isinstance(source, str | os.PathLike):
         code = {"eval_file_sha256": sha256(Path(source))}
     else:
-        code = {"eval_code_sha256": _digest([source_of(f) for f in functions if f])}
+        code = {"eval_code_sha256": digest([source_of(f) for f in functions if f])}
     return code | _settings(_variables(holder, functions))
 
 
@@ -151,8 +151,11 @@ def _refuse_near_misses(path: Path, missing: Sequence[str]) -> None:
 
 
 def _variables(holder: object, functions: Iterable[Any]) -> dict[str, Any]:
-    scopes = (*(getattr(f, "__globals__", {}) for f in functions), getattr(holder, "__dict__", {}))
-    return {name: value for scope in scopes for name, value in scope.items()}
+    variables: dict[str, Any] = {}
+    for function in functions:
+        variables.update(getattr(function, "__globals__", {}))
+    variables.update(getattr(holder, "__dict__", {}))
+    return variables
 
 
 def _secrets(holder: object, functions: Iterable[Any]) -> tuple[str, ...]:
@@ -178,11 +181,7 @@ def _settings(constants: dict[str, Any]) -> dict[str, Any]:
     for name, value in constants.items():
         if isinstance(value, str | int | float) and _SETTING.match(name):
             is_text = isinstance(value, str) and not name.endswith("MODEL")
-            found |= {f"{name}_sha256": _digest(value)} if is_text else {name: value}
+            found |= {f"{name}_sha256": digest(value)} if is_text else {name: value}
         elif isinstance(value, HasProvenance):
             found[name] = value.provenance
     return found
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json_line(value)).hexdigest()

@@ -4,24 +4,21 @@ A resume compares these, so that one pool never holds the answers to two differe
 """
 
 import ast
-import builtins
 import hashlib
 import inspect
-import io
 import os
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial, wraps
+from functools import cache, cached_property, partial
 from pathlib import Path
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Final
 
 from runoff_exporters.line_file import json_line
-from runoff_harness.process import patched
 
 _WORDING: Final = re.compile(r"prompt|template|rubric|instruction|system|example|shot", re.I)
 _DEEPEST: Final = 6
@@ -31,9 +28,6 @@ _WATCHED: Final = re.compile(
     r"|cohere|ollama|google\.genai|Endpoint|runoff_harness\.endpoint)(\.|$)"
 )
 _STATING: Final = ("limits", "no_model")  # The methods of a Call that bound its cost.
-
-_readers: Final[list[Callable[[Path], None]]] = []
-_written: Final[set[Path]] = set()
 
 
 @dataclass(frozen=True)
@@ -68,9 +62,9 @@ class Origin:
         found = {}
         for name, value in self._used(*self.functions):
             if isinstance(value, FunctionType) and self.file is None and _is_own_code(value):
-                found[name] = _digest(source_of(value))
+                found[name] = digest(source_of(value))
             elif _WORDING.search(name) and value and _is_plain(value, _DEEPEST):
-                found[name] = _digest(value)
+                found[name] = digest(value)
         return found
 
     def shows_requests(self, function: str, *, or_usage: bool = True) -> bool:
@@ -184,7 +178,7 @@ def source_of(function: Any) -> str:
         return str(getattr(function, "__qualname__", type(function).__qualname__))
 
 
-def _digest(value: object) -> str:
+def digest(value: object) -> str:
     return hashlib.sha256(json_line(value)).hexdigest()
 
 
@@ -201,48 +195,3 @@ def _not_own() -> tuple[str, ...]:
     folders = [folder for module in ours for folder in getattr(module, "__path__", ())]
     folders += [sysconfig.get_path("stdlib"), "/proc", "/sys", "/dev", "/etc", "/usr/share"]
     return ("<", *(f"{folder}{os.sep}" for folder in folders))
-
-
-@contextmanager
-def watching_reads(note: Callable[[Path], None]) -> Iterator[None]:
-    """Tell `note` of each file that the user's code opens for reading, and has not written."""
-    with patched(builtins, "open", _noting), patched(io, "open", _noting):
-        _readers.append(note)
-        try:
-            yield
-        finally:
-            _readers.remove(note)
-            if not _readers:
-                _written.clear()
-
-
-def was_written(path: Path) -> bool:
-    return path in _written
-
-
-def _noting(original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
-    def open_and_note(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
-        opened = original(file, mode, *arguments, **keywords)
-        if not isinstance(file, int) and _is_for_the_eval(sys._getframe(1)):
-            path = Path(os.fsdecode(file)).absolute()
-            if not set(mode).isdisjoint("wax+"):
-                _written.add(path)
-            if is_own(path):
-                for note in list(_readers):
-                    note(path)
-        return opened
-
-    return open_and_note
-
-
-def _is_for_the_eval(frame: FrameType | None) -> bool:
-    """Whether the user's code is on the stack, and was called by Runoff."""
-    is_users = False
-    while frame:
-        module = str(frame.f_globals.get("__name__"))
-        if module.startswith("runoff_harness."):
-            return is_users
-        is_users = is_users or is_own(Path(frame.f_code.co_filename))
-        frame = frame.f_back
-    return False

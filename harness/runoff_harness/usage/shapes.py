@@ -11,6 +11,7 @@ from typing import Any, Final
 
 from runoff_harness.usage.counts import Usage, as_count, as_dollars
 from runoff_harness.usage.fields import field, list_field, text_field
+from runoff_traces.service_tiers import STANDARD_TIERS
 
 Figures = dict[str, int]
 
@@ -70,7 +71,6 @@ _BY_MODALITY: Final = {
     "candidates_tokens_details": "output_{}_tokens",
 }
 _MODALITIES: Final = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
-_STANDARD: Final = frozenset({"", "default", "standard", "auto", "on_demand", "unspecified"})
 _XAI_TICKS_A_DOLLAR: Final = 10**10
 
 
@@ -170,7 +170,7 @@ def usage_of(figures: Figures, model: str | None, **terms: Any) -> Usage:
 def tier_terms(word: str | None) -> dict[str, str]:
     """A provider's word for a service tier, as the fields of a Usage. The standard one has none."""
     tier = (word or "").lower().removeprefix("on_demand_").removeprefix("traffic_type_")
-    if tier in _STANDARD:
+    if not tier or tier in STANDARD_TIERS:
         return {}
     return {"processing": tier} if tier == "batch" else {"service_tier": tier[:40]}
 
