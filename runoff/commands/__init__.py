@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -71,13 +72,22 @@ def _version(
         raise typer.Exit
 
 
+def _tune_for_analysis(command: str) -> None:
+    """Polars and NumPy read these variables as they are imported, which must come after this."""
+    # Collecting takes a tenth of a short command, mostly to look through imported modules.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # The allocator of Polars keeps four pools a core, and what one frees the others cannot use.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{os.cpu_count() or 1}")
+    if command == "account":  # It does no linear algebra, and OpenBLAS's idle threads spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows is not UTF-8.
     if sys.argv[1:2] and sys.argv[1] in _ANALYSES:
-        # Collecting takes a tenth of a short command, mostly to look through imported modules.
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        _tune_for_analysis(sys.argv[1])
     try:
         app(prog_name="runoff")
     except InputError as error:
