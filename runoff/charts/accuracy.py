@@ -162,6 +162,7 @@ def accuracy_by_cost(
         mark("line", place, where="datum.frontier", interpolate="step-after", color=FAINT),
         mark("rule", whisker, where="datum.most > datum.cost", opacity=0.4),
         mark("point", _with_tooltip(policy, "cost"), filled=True, size=55),
+        mark("point", policy, where="datum.chosen", filled=True, size=55),  # Others may cover it.
         *style.ringed(place, role),
     ]
     return style.plot(layers, style.data_of(points, "policies"), width, min(320, width))

@@ -10,7 +10,7 @@ from runoff.views import text
 from runoff_accounting.ledger import Ledger
 from runoff_replay.analyses.missed_tasks import candidates_of
 from runoff_replay.analyses.replay import Replay
-from runoff_replay.data.task_set import score_among
+from runoff_replay.data.scores import score_among
 from runoff_traces.errors import counted
 from runoff_traces.tables import Recording
 

@@ -119,7 +119,7 @@ def _agreement(found: Agreement) -> Iterator[Block]:
         "fails (TN). In the second, 1 is the best. Agreement is the share of verdicts that match "
         "the label. TPR is the share of labelled passes that the judge passes, and TNR the share "
         "of labelled fails that it fails. Kappa is agreement beyond chance, which scores 0. "
-        "Precision is the share of its passes that are labelled pass. The last column is what a "
+        'Precision is the share of its passes that are labelled pass. "Always pass" is what a '
         "judge would score by passing everything."
     )
     yield Table(
