@@ -24,7 +24,7 @@ ANSWERS += ["long " * 12, "x" * 599, "x" * 600]
 @pytest.fixture(autouse=True, scope="module")
 def shapes_from_few_lines():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shapes, "FEWEST_LINES", 8)
+        patch.setattr(shapes, "FEWEST_BYTES", 8_000)
         patch.setattr(reading, "_BLOCK_BYTES", 60_000)
         yield
 

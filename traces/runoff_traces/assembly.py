@@ -125,6 +125,18 @@ def lean(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def in_order(frame: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    """A stable sort that is quicker on wide frames, and where a column has only one value."""
+    varying = [name for name in columns if not _is_constant(frame[name])]
+    if not varying:
+        return frame
+    return frame[frame.select(pl.arg_sort_by(varying, maintain_order=True)).to_series()]
+
+
+def _is_constant(column: pl.Series) -> bool:
+    return column.dtype.is_integer() and not column.has_nulls() and column.min() == column.max()
+
+
 def refuse(place: object, frame: pl.DataFrame, fault: pl.Expr, message: str) -> None:
     """Raise InputError for the first row with a fault. The message may name its {columns}."""
     for row in frame.select(fault).to_series().arg_true()[:1] if frame.height else ():
@@ -147,7 +159,7 @@ def _by_task(frame: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame(schema={name: tables.CALLS[name] for name in ("task", *IDS)})
     if "task" not in frame:
         frame = frame.with_columns(_looked_up(frame, tasks, ["task_id"], "task"))
-    return frame if frame["task"].is_sorted() else frame.sort("task", maintain_order=True)
+    return frame if frame["task"].is_sorted() else in_order(frame, "task")
 
 
 def _with_launch(

@@ -20,17 +20,12 @@ import polars as pl
 
 from runoff_traces.assembly import conform
 from runoff_traces.tables import CALLS, CANDIDATES, LABELS, SCORES, TASKS, Origin, Recording
+from runoff_traces.workers import on_threads, overlapped
 
 SMALLEST_BYTES: Final = 16 << 20
 MOST_BYTES: Final = 4 << 30
-_KEPT: Final = ("task_id",)  # So that an empty table is told from none.
-_TABLES: Final = {
-    "tasks": TASKS,
-    "candidates": CANDIDATES,
-    "scores": SCORES,
-    "calls": CALLS,
-    "labels": LABELS,
-}
+_OF_TASKS: Final = {"calls": CALLS, "candidates": CANDIDATES, "scores": SCORES}
+_TABLES: Final = {**_OF_TASKS, "tasks": TASKS, "labels": LABELS}
 
 
 def cached(files: Sequence[Path], request: object, read: Callable[[], Recording]) -> Recording:
@@ -67,8 +62,11 @@ def _load(entry: Path) -> Recording:
     origin = msgspec.json.decode(
         (entry / "origin.json").read_bytes(), type=Origin, dec_hook=lambda _, text: Path(text)
     )
-    stored = {name: pl.read_ipc(entry / name) for name in _TABLES}
-    tasks, candidates, scores, calls, labels = (
+    stored = dict(zip(_TABLES, on_threads(pl.read_ipc, map(entry.joinpath, _TABLES)), strict=True))
+    for name in _OF_TASKS:
+        task_ids = stored["tasks"]["task_id"].gather(stored[name]["task"])
+        stored[name] = stored[name].with_columns(task_ids)
+    calls, candidates, scores, tasks, labels = (
         conform(stored[name], schema) for name, schema in _TABLES.items()
     )
     entry.touch()
@@ -82,17 +80,21 @@ def _load(entry: Path) -> Recording:
     )
 
 
+def _trimmed(recording: Recording, name: str) -> pl.DataFrame:
+    """A table without what `_load` can put back. Its first column tells an empty one from none."""
+    table: pl.DataFrame | None = getattr(recording, name)
+    if table is None:
+        return pl.DataFrame()
+    first, *others = table.drop("task_id") if name in _OF_TASKS else table
+    return pl.DataFrame([first, *(column for column in others if column.count())])
+
+
 def _store(entry: Path, recording: Recording) -> None:
     entry.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir(mode=0o700)  # Answers are in it.
-        for name in _TABLES:
-            table = getattr(recording, name)
-            filled = pl.DataFrame(
-                [] if table is None else [c for c in table if c.count() or c.name in _KEPT]
-            )
-            filled.write_ipc(draft / name)
+        overlapped(lambda name: _trimmed(recording, name).write_ipc(draft / name), _TABLES, None)
         (draft / "origin.json").write_bytes(msgspec.json.encode(recording.origin, enc_hook=str))
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)

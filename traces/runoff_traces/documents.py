@@ -116,15 +116,26 @@ def encode_in_pieces(document: object) -> Iterator[bytes]:
     yield first
     for frame, after in zip(frames, rest, strict=True):
         yield b"["
-        for number, rows in enumerate(frame.iter_slices(_ROWS_AT_ONCE)):
-            written = io.BytesIO()
-            amounts = (column.cast(str) for column in rows if column.dtype.is_decimal())
-            plain = [text.str.strip_chars_end("0").str.strip_suffix(".") for text in amounts]
-            rows.with_columns(plain).write_ndjson(written)
-            if number:
-                yield b","
-            yield written.getvalue()[:-1].replace(b"\n", b",")
+        yield from _rows(frame)
         yield b"]" + after
+
+
+def _rows(frame: Any) -> Iterator[bytes]:
+    slices = enumerate(frame.iter_slices(_ROWS_AT_ONCE))
+    if frame.height <= _ROWS_AT_ONCE:
+        return map(_encoded_slice, slices)
+    from runoff_traces.workers import on_threads
+
+    return on_threads(_encoded_slice, slices, ahead=4)
+
+
+def _encoded_slice(numbered: tuple[int, Any]) -> bytes:
+    number, rows = numbered
+    amounts = (column.cast(str) for column in rows if column.dtype.is_decimal())
+    plain = [text.str.strip_chars_end("0").str.strip_suffix(".") for text in amounts]
+    written = io.BytesIO()
+    rows.with_columns(plain).write_json(written)
+    return b"".join((b"," if number else b"", written.getbuffer()[1:-1]))
 
 
 class Result(ABC):

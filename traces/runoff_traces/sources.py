@@ -18,7 +18,7 @@ from runoff_traces.cache import cached
 from runoff_traces.combine import combine, new_ids
 from runoff_traces.content import Content, output_folders, run_content
 from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import as_path, identity, sha256
+from runoff_traces.files import as_path, identity, is_filled, sha256
 from runoff_traces.findings import note, warning
 from runoff_traces.formats import READERS, Format, Kind, expand
 from runoff_traces.mapping import Names
@@ -114,7 +114,10 @@ def with_labels(recording: Recording, path: Path, names: Names) -> Recording:
 
     Raises InputError if a label says which answer it is for, and the candidate has another.
     """
-    labels = read_labels(path, names)
+    return _labelled(recording, path, read_labels(path, names))
+
+
+def _labelled(recording: Recording, path: Path, labels: pl.DataFrame) -> Recording:
     if "answer_key" in labels:
         refuse(
             path,
@@ -204,10 +207,17 @@ def _read(found: _Found, own_labels: bool, executor: Executor | None) -> Recordi
 
 def _each_run(found: _Found, own_labels: bool, executor: Executor | None) -> dict[str, Recording]:
     runs = {}
-    for recording, labels in chain(_runs_in_spans(found, executor), _other_runs(found)):
-        part = replace(recording.origin.parts[0], sources=found.sources)
-        recording = _of_part(recording, part)
-        runs[part.name] = _with_own_labels(recording, labels) if own_labels else recording
+    with ThreadPoolExecutor(1) as background:
+        # Reading spans leaves the interpreter mostly idle, and reading labels needs only that.
+        paths = (folder.path / run_folder.LABELS for folder in found.folders if own_labels)
+        early = {path: background.submit(read_labels, path) for path in paths if is_filled(path)}
+        for recording, path in chain(_runs_in_spans(found, executor), _other_runs(found)):
+            part = replace(recording.origin.parts[0], sources=found.sources)
+            recording = _of_part(recording, part)
+            if own_labels and path and is_filled(path):
+                labels = early[path].result() if path in early else read_labels(path)
+                recording = _with_own_labels(recording, path, labels)
+            runs[part.name] = recording
     return runs
 
 
@@ -268,10 +278,8 @@ def _content(part: Part, task_ids: pl.Series) -> Content:
     return Content.of()
 
 
-def _with_own_labels(recording: Recording, path: Path | None) -> Recording:
-    if path is None or not path.exists() or not path.stat().st_size:
-        return recording
-    recording = with_labels(recording, path, Names())
+def _with_own_labels(recording: Recording, path: Path, labels: pl.DataFrame) -> Recording:
+    recording = _labelled(recording, path, labels)
     return lab.checked_against_labels(recording, path) if path.name == lab.LABELS else recording
 
 

@@ -15,7 +15,9 @@ R = TypeVar("R")
 _IN_FLIGHT: Final = 256
 
 
-def spread(work: Callable[[A], R], items: Iterable[A], executor: Executor | None) -> Iterator[R]:
+def spread(
+    work: Callable[[A], R], items: Iterable[A], executor: Executor | None, ahead: int = _IN_FLIGHT
+) -> Iterator[R]:
     """`map`, in order, on an executor if there is one. Items are drawn only as they are needed."""
     if executor is None:
         yield from map(work, items)
@@ -24,7 +26,7 @@ def spread(work: Callable[[A], R], items: Iterable[A], executor: Executor | None
     try:
         for item in items:
             pending.append(executor.submit(work, item))
-            if len(pending) == _IN_FLIGHT:
+            if len(pending) == ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -39,10 +41,12 @@ def overlapped(work: Callable[[A], R], items: Iterable[A], executor: Executor | 
     This is for work on frames. Polars lets go of the interpreter, and leaves cores idle in the
     steps that it cannot divide. More threads would only hold more items in memory at once.
     """
-    if executor is not None:
-        return list(spread(work, items, executor))
+    return list(on_threads(work, items) if executor is None else spread(work, items, executor))
+
+
+def on_threads(work: Callable[[A], R], items: Iterable[A], ahead: int = _IN_FLIGHT) -> Iterator[R]:
     with ThreadPoolExecutor(2, thread_name_prefix="runoff") as threads:
-        return list(spread(work, items, threads))
+        yield from spread(work, items, threads, ahead)
 
 
 @contextmanager

@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from runoff_accounting.money import quotient
 from runoff_replay.data.labels import SCORED, every_label
-from runoff_replay.data.task_set import score_among
+from runoff_replay.data.scores import score_among
 from runoff_replay.engine.lag import LAGS_IN_A_DRAW, lag_finding
 from runoff_traces.documents import decode, money_text
 from runoff_traces.errors import InputError, counted
@@ -98,14 +97,13 @@ def deadline_table(
     best = scored.filter(pl.col("task").is_first_distinct())
     reigns = _reigns(scored.filter(~pl.col("task").is_in(untimed)))
 
-    moments = np.array([float(deadline.deadline_ms or 0) for deadline in deadlines])
+    moments = pl.Series([float(deadline.deadline_ms or 0) for deadline in deadlines])
 
     def current(spans: pl.DataFrame, since: str, until: str) -> list[int]:
         begun, over = (
-            np.sort(spans[edge].to_numpy()).searchsorted(moments, "right")
-            for edge in (since, until)
+            spans[edge].sort().search_sorted(moments, "right") for edge in (since, until)
         )
-        return list(map(int, begun - over))
+        return (begun.cast(pl.Int64) - over).to_list()
 
     counts = zip(
         current(reigns, "end_ms", "until_ms"),
@@ -152,32 +150,23 @@ def _scored_candidates(recording: Recording, score: str | None) -> pl.DataFrame:
     """The eligible candidates, with each task's in the order in which `proxy` prefers them."""
     score = score_among(recording.score_names, score, recording.origin.name)
     candidates, tasks = recording.candidates, recording.tasks
-    sizes = np.bincount(candidates["task"].to_numpy(), minlength=tasks.height)
-
-    def at(index: str, column: pl.Series) -> pl.Expr:
-        return pl.lit(column).gather(pl.col(index))
-
-    return (
-        recording.scores.lazy()
-        .filter(pl.col("name") == score)
-        .drop_nulls(["score", "launch"])
-        .select(
-            "task",
-            "score",
-            "end_ms",
-            row=at("task", pl.Series(sizes.cumsum() - sizes)) + pl.col("launch"),
-        )
-        .filter(
-            at("task", tasks.select(SCORED).to_series()),
-            at("row", candidates["outcome"] == Outcome.SUCCESS.value),
-        )
-        .sort("task", -pl.col("score"), "row")
-        .with_columns(
-            correct=at("row", pl.Series(every_label(recording))),
-            loop_lag_ms=at("task", tasks["loop_lag_ms"]),
-        )
-        .collect()
+    scores = recording.scores.select("task", "launch", "name", "score", "end_ms").filter(
+        pl.col("name") == score, pl.col("score").is_not_null(), pl.col("launch").is_not_null()
     )
+    first_rows = candidates["task"].search_sorted(tasks["task"])
+    rows = first_rows.gather(scores["task"]) + scores["launch"]
+    scores = scores.select(
+        "task",
+        "score",
+        "end_ms",
+        row=rows,
+        correct=every_label(recording).gather(rows),
+        loop_lag_ms=tasks["loop_lag_ms"].gather(scores["task"]),
+    ).filter(
+        tasks.select(SCORED).to_series().gather(scores["task"]),
+        (candidates["outcome"] == Outcome.SUCCESS.value).gather(rows),
+    )
+    return scores.sort("task", -pl.col("score"), "row")
 
 
 def _reigns(scored: pl.DataFrame) -> pl.DataFrame:

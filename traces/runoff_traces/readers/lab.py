@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, TypeVar
+from typing import Annotated, Any, Final, Literal, NamedTuple, TypeVar
 
 import msgspec
 import polars as pl
@@ -14,7 +14,7 @@ from runoff_traces.assembly import assemble, refuse, repeated, with_fan_out
 from runoff_traces.combine import concatenate
 from runoff_traces.documents import decode, encode
 from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import read_bytes
+from runoff_traces.files import read_bytes, read_ranges
 from runoff_traces.findings import Finding, gap
 from runoff_traces.json_text import as_text
 from runoff_traces.run_folder import POLICIES
@@ -41,6 +41,14 @@ class _File(msgspec.Struct):
     price_date: Any = None
     price_provenance: Any = None
     prices: Any = None
+
+
+class _Outline(NamedTuple):
+    """What is kept of a file while its tasks are read again, a batch at a time."""
+
+    header: _File  # Without its tasks.
+    is_timed: bool
+    batches: list[range]  # Of bytes, each from the start of one task to the end of another.
 
 
 class _Named(msgspec.Struct):
@@ -83,11 +91,34 @@ class _ScoredTask(msgspec.Struct, gc=False):
 
 def read_lab(path: Path) -> Recording:
     """Raises InputError for whatever the lab's own scripts refuse."""
-    file = decode(read_bytes(path), _File, path)
-    origin = Origin(name=str(path), kind=file.kind, default_threshold=THRESHOLD)
-    if decode(bytes(file.tasks[0]), _Named, f"{path}, task 1").spans:
-        return _timed(path, file, origin)
-    return _scored(path, file, origin)
+    outline = _outline(path)
+    origin = Origin(name=str(path), kind=outline.header.kind, default_threshold=THRESHOLD)
+    if outline.is_timed:
+        return _timed(path, outline, origin)
+    return _scored(path, outline, origin)
+
+
+def _outline(path: Path) -> _Outline:
+    """The file is larger than its tables, so it does not stay in memory while they are made."""
+    import numpy as np  # It is slow to import, and most other readers do without it.
+
+    content = read_bytes(path)
+    file = decode(content, _File, path)
+    tasks = file.tasks
+
+    def offset(task: msgspec.Raw) -> int:
+        """A Raw is a view of the content."""
+        inner, outer = (np.frombuffer(view, np.uint8).ctypes.data for view in (task, content))
+        return inner - outer
+
+    # Python objects are several times their JSON, so a batch is about a megabyte.
+    step = max(_BATCH_BYTES * len(tasks) // len(content), 1)
+    batches = [tasks[at : at + step] for at in range(0, len(tasks), step)]
+    return _Outline(
+        msgspec.structs.replace(file, tasks=[]),
+        bool(decode(bytes(tasks[0]), _Named, f"{path}, task 1").spans),
+        [range(offset(some[0]), offset(some[-1]) + len(some[-1])) for some in batches],
+    )
 
 
 def checked_against_labels(recording: Recording, place: Path) -> Recording:
@@ -105,10 +136,10 @@ def checked_against_labels(recording: Recording, place: Path) -> Recording:
     )
 
 
-def _scored(path: Path, file: _File, origin: Origin) -> Recording:
+def _scored(path: Path, outline: _Outline, origin: Origin) -> Recording:
     slices = _slices(
         path,
-        file,
+        outline.batches,
         _ScoredTask,
         {"split": pl.String()},
         "candidates",
@@ -134,12 +165,13 @@ def _with_scores(origin: Origin, tasks: pl.DataFrame, candidates: pl.DataFrame) 
     )
 
 
-def _timed(path: Path, file: _File, origin: Origin) -> Recording:
+def _timed(path: Path, outline: _Outline, origin: Origin) -> Recording:
+    file = outline.header
     if not isinstance(file.prices, dict):
         raise InputError(f'{path}: has no "prices" object.')
     slices = _slices(
         path,
-        file,
+        outline.batches,
         _TimedTask,
         {"split": pl.String(), "elapsed_ms": pl.Float64()},
         "spans",
@@ -231,11 +263,16 @@ Columns = dict[str, pl.DataType | None]  # None for a field that may be text or 
 
 
 def _slices(
-    path: Path, file: _File, shape: type[Any], of_task: Columns, inner: str, of_item: Columns
+    path: Path,
+    batches: Sequence[range],
+    shape: type[Any],
+    of_task: Columns,
+    inner: str,
+    of_item: Columns,
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Some of the tasks at a time, with a frame of the items that they list under `inner`."""
     ids = []
-    remaining = _batches(path, file.tasks, shape)
+    remaining = _batches(path, batches, shape)
     while True:
         task_frames, item_frames = [], []
         sizes: list[int] = []
@@ -252,23 +289,23 @@ def _slices(
         owners = pl.Series("task", tasks["task"].to_numpy().repeat(sizes))
         items = pl.concat(item_frames, rechunk=True)
         yield tasks, items.with_columns(owners, tasks["task_id"].gather(owners))
-    file.tasks.clear()  # Frees the content of the file.
     refuse(path, pl.concat(ids), repeated("task_id"), "task {task_id} is repeated")
 
 
-def _batches(path: Path, tasks: Sequence[msgspec.Raw], shape: type[T]) -> Iterator[list[T]]:
-    """Decode about a megabyte at a time, since Python objects are several times their JSON."""
-    decoder = msgspec.json.Decoder(shape)
-    step = max(_BATCH_BYTES * len(tasks) // sum(map(len, tasks)), 1)
-    for start in range(0, len(tasks), step):
-        some = tasks[start : start + step]
+def _batches(path: Path, batches: Sequence[range], shape: type[T]) -> Iterator[list[T]]:
+    decoder, done = msgspec.json.Decoder(list[shape]), 0  # type: ignore[valid-type]
+    for content in read_ranges(path, batches):
+        array = b"[%b]" % content
         try:
-            yield list(map(decoder.decode, some))
+            tasks = decoder.decode(array)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            for number, raw in enumerate(some, start + 1):  # One of them raises.
+            tasks = []
+            for number, raw in enumerate(decode(array, list[msgspec.Raw], path), done + 1):
                 name = decode(bytes(raw), _Named, f"{path}, task {number}").id
-                decode(bytes(raw), shape, f"{path}, task {number if name is None else name}")
-            raise
+                place = f"{path}, task {number if name is None else name}"
+                tasks.append(decode(bytes(raw), shape, place))
+        done += len(tasks)
+        yield tasks
 
 
 def _frame(items: Sequence[object], columns: Columns) -> pl.DataFrame:

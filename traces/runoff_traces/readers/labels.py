@@ -1,20 +1,26 @@
 """Labels: a table with a row for each candidate, or the lab's nested `labels.json`."""
 
 import re
+from operator import attrgetter
 from pathlib import Path
 
+import msgspec
 import polars as pl
 
 from runoff_traces.documents import decode
 from runoff_traces.errors import InputError
-from runoff_traces.files import head, read_bytes
+from runoff_traces.files import head, line_blocks, read_bytes
 from runoff_traces.mapping import Names
 from runoff_traces.readers.tabular import read_table
-from runoff_traces.run_folder import belongs_to_run
+from runoff_traces.run_folder import Label, belongs_to_run
 from runoff_traces.tables import IDS, LABELS
 from runoff_traces.vocabulary import FORMAT_VERSION
 
 _NESTED = re.compile(rb'\s*\{\s*(\}\s*$|"(?:[^"\\]|\\.)*"\s*:\s*\{)')
+
+
+class _OnlyLabel(Label, frozen=True, gc=False, forbid_unknown_fields=True):
+    """A line that has nothing for the reader of tables to interpret."""
 
 
 def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:
@@ -27,6 +33,9 @@ def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:
         return pl.DataFrame(schema=LABELS)
     if _NESTED.match(start) and not re.search(rb"\}\s*\n\s*\{", start):
         return _nested(path)
+    is_of_run = belongs_to_run(path)
+    if is_of_run and not (names and names.theirs) and (own := _as_runoff_wrote(path)) is not None:
+        return own if _are_distinct(own) else _latest(own)
 
     table = read_table(path, list(LABELS), names, may_be_torn=True)
     if "format_version" in table:
@@ -39,17 +48,39 @@ def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:
     )
     if "answer_key" in table:
         labels = labels.with_columns(table.text("answer_key"))
-    key, known = pl.struct(IDS), pl.col("correct").is_not_null()
-    if labels.select(key.hash().n_unique()).item() == labels.height:
+    known = pl.col("correct").is_not_null()
+    if _are_distinct(labels):
         return labels.filter(known)
-    if belongs_to_run(path):  # A run appends a correction.
-        return labels.filter(known).unique(IDS, keep="last", maintain_order=True)
-    first = pl.col("correct").drop_nulls().first().over(key)
+    if is_of_run:
+        return _latest(labels.filter(known))
+    first = pl.col("correct").drop_nulls().first().over(IDS)
     table.refuse(
         labels.select(pl.col("correct") != first).to_series(),
         lambda row: "candidate {}/{} is labelled both ways.".format(*labels.row(row)),
     )
     return labels.filter(known).unique(IDS, maintain_order=True)
+
+
+def _as_runoff_wrote(path: Path) -> pl.DataFrame | None:
+    """A quick reading of a run's labels. None if a line is torn, or was written by hand."""
+    decoder, frames = msgspec.json.Decoder(_OnlyLabel), []
+    for _, block in line_blocks(path):
+        try:
+            labels = decoder.decode_lines(block)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return None
+        columns = {name: list(map(attrgetter(name), labels)) for name in LABELS}
+        frames.append(pl.DataFrame(columns, schema=LABELS))
+    return pl.concat(frames, rechunk=True)
+
+
+def _are_distinct(labels: pl.DataFrame) -> bool:
+    return labels.select(IDS).hash_rows().n_unique() == labels.height
+
+
+def _latest(labels: pl.DataFrame) -> pl.DataFrame:
+    """A run appends a correction."""
+    return labels.unique(IDS, keep="last", maintain_order=True)
 
 
 def _nested(path: Path) -> pl.DataFrame:

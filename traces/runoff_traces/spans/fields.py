@@ -73,13 +73,15 @@ def identities(place: object, fields: pl.DataFrame) -> pl.DataFrame:
 
 def _ids(place: object, text: pl.Series) -> pl.Series:
     """Ids as integers, from hex or from the base64 that protobuf's own JSON gives."""
-    name, digits = text.name, text
-    if (is_base64 := text.str.ends_with("=").fill_null(False)).any():
-        digits = text.str.decode("base64", strict=False).bin.encode("hex").zip_with(is_base64, text)
-    ids = digits.str.to_integer(
-        base=16, dtype=pl.UInt128 if name == "trace" else pl.UInt64, strict=False
-    )
+    name, dtype = text.name, pl.UInt128 if text.name == "trace" else pl.UInt64
+    ids = text.str.to_integer(base=16, dtype=dtype, strict=False)
+    may_lack = text.null_count() if name == "parent" else 0
+    if ids.null_count() == may_lack and ids.min() != 0:
+        return ids
+    decoded = text.str.decode("base64", strict=False).bin.encode("hex")
+    from_base64 = decoded.str.to_integer(base=16, dtype=dtype, strict=False)
+    ids = from_base64.zip_with(text.str.ends_with("=").fill_null(False), ids)
     faults = ids.is_null() & (text != "") if name == "parent" else ids.fill_null(0) == 0
     if faults.any():
         raise InputError(f"{place}: {text.filter(faults)[0][:40]!r} is not a {name} id.")
-    return ids.replace(0, None) if name == "parent" else ids
+    return ids.replace(0, None).alias(name)

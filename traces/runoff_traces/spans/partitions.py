@@ -17,7 +17,7 @@ from runoff_traces.spans.flatten import Flattener
 from runoff_traces.spans.migration import migrated
 from runoff_traces.spans.shapes import UnfitValueError
 
-PARTITION_SPANS: Final = 150_000
+PARTITION_SPANS: Final = 80_000
 
 SegmentCounts = Counter[tuple[str, int]]  # Spans by run id and segment.
 

@@ -13,11 +13,10 @@ from runoff_traces.formats import Format
 from runoff_traces.otlp_json import ResourceSpans
 from runoff_traces.readers import otlp
 from runoff_traces.readers.jaeger import parse_jaeger
-from runoff_traces.spans.shapes import may_have_shapes
+from runoff_traces.spans.shapes import FEWEST_BYTES, may_have_shapes
 
 PART_BYTES: Final = 16 << 20
-_BLOCK_BYTES: Final = 8 << 20  # Sifted at a time. Each block has a fixed cost for each shape.
-_SMALLEST_WITH_SHAPES: Final = 2 << 20
+_BLOCK_BYTES: Final = PART_BYTES  # Sifted at a time. Each block has a fixed cost for each shape.
 _BATCH_BYTES: Final = 512 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
 
 
@@ -43,7 +42,7 @@ def parts(path: Path, file_format: Format) -> list[Part]:
     size = path.stat().st_size
     if file_format is Format.JAEGER or is_gzip(path) or not otlp.has_lines(start := head(path)):
         return [Part(path, file_format, size)]
-    has_shapes = size > _SMALLEST_WITH_SHAPES and may_have_shapes(start)
+    has_shapes = size >= FEWEST_BYTES and may_have_shapes(start)
     spans = (range(size)[at : at + PART_BYTES] for at in range(0, size, PART_BYTES))
     return [Part(path, file_format, len(span), span, has_shapes) for span in spans]
 

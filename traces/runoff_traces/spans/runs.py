@@ -89,7 +89,7 @@ def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None
     worth = min(int(cost // _BYTES_WORTH_A_PROCESS), len(parts))
     with nullcontext(executor) if executor else processes(worth) as workers:
         # Each bundle learns the shapes afresh, and two threads need few bundles to stay busy.
-        bundles = reading.bundles(parts, 1 if workers or len(parts) < 12 else 3)
+        bundles = reading.bundles(parts, 1 if workers else min(1 + len(parts) // 8, 5))
         return list(chain.from_iterable(overlapped(partial(pack, names=names), bundles, workers)))
 
 

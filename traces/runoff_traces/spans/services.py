@@ -8,7 +8,7 @@ import polars as pl
 from runoff_traces import run_folder
 from runoff_traces.assembly import only_tasks
 from runoff_traces.combine import concatenate
-from runoff_traces.files import sha256
+from runoff_traces.files import is_filled, sha256
 from runoff_traces.findings import distinct
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.regraded import with_regraded_answers
@@ -48,8 +48,7 @@ def with_grades_of_parts(recording: Recording, folder: Folder) -> Recording:
 
 
 def _is_graded(home: Home) -> bool:
-    files = (home.path / name for name in (run_folder.LABELS, run_folder.ANSWERS))
-    return any(file.exists() and file.stat().st_size for file in files)
+    return is_filled(home.path / run_folder.LABELS) or is_filled(home.path / run_folder.ANSWERS)
 
 
 def _graded_part(part: Recording, home: Home, number: int) -> Recording:
@@ -60,7 +59,7 @@ def _graded_part(part: Recording, home: Home, number: int) -> Recording:
     part = with_regraded_answers(as_written, home.path)
     part = replace(part, candidates=part.candidates.with_columns(ids))
     path = home.path / run_folder.LABELS
-    if not (path.exists() and path.stat().st_size):
+    if not is_filled(path):
         return part
     names = pl.DataFrame({"task_id": own_ids, "apart": ids}).unique()
     labels = read_labels(path).join(names, on="task_id").with_columns(task_id="apart")

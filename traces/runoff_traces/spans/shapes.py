@@ -4,19 +4,21 @@ A run writes one span a line, in a few shapes that recur. Matching many lines ag
 one that the parser has read is several times faster. Whatever fits no shape is left to the parser.
 """
 
+from __future__ import annotations
+
 import random
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import msgspec
-import numpy as np
 import polars as pl
 
-from runoff_traces.spans.line_block import LONGEST_VALUE, LineBlock, Positions, Template
+if TYPE_CHECKING:
+    from runoff_traces.spans.line_block import LineBlock, Template
 
-FEWEST_LINES: Final = 1_000  # For a shape to be learned from a block. Else the parser is faster.
+FEWEST_BYTES: Final = 2 << 20  # Of a block that shapes are learned from. Else the parser is faster.
 _RAREST_SHARE: Final = 0.005  # A shape that fewer of a block's lines have is a miss.
 _MOST_MISSES: Final = 6  # Where every line differs, trying soon ends.
 _LINES_TRIED: Final = 64  # In each block, for a shape that is not known yet.
@@ -66,12 +68,6 @@ class _Shape:
     columns: dict[int, list[str]]  # Those that each value fills, by the piece that comes before it.
     tables: list[bytes] = field(default_factory=list)  # The values of the lines that were taken.
 
-    def keep(self, block: LineBlock, places: Positions) -> None:
-        before = np.array(list(self.columns))
-        sizes = np.array([[len(self.template[piece])] for piece in self.columns])
-        # No value holds a quote, so quotes can separate them for Polars' reader.
-        self.tables.append(block.table(places[before] + sizes, places[before + 1], '"'))
-
     def frame(self) -> pl.DataFrame:
         schema = self.row.schema
         try:
@@ -101,13 +97,16 @@ class Shapes:
         self._misses = 0
 
     def sift(self, content: bytes) -> bytes:
-        """Take the lines that have a common shape, and return the others."""
-        if not self._known and self._misses >= _MOST_MISSES:
+        """Take the lines that have a common shape, and return the rest. Raises UnfitValueError."""
+        may_learn = len(content) >= FEWEST_BYTES and self._misses < _MOST_MISSES
+        if not (may_learn or self._known):
             return content
+        from runoff_traces.spans.line_block import LineBlock  # NumPy is slow to import.
+
         block = LineBlock(content)
-        if self._known and block.takeable:
+        if self._known:
             self._take(block, list(self._known))
-        if block.takeable >= FEWEST_LINES:
+        if may_learn:
             self._learn(block)
         return block.rest()
 
@@ -116,7 +115,7 @@ class Shapes:
         return [shape.frame() for shape in self._known.values() if shape.tables]
 
     def _learn(self, block: LineBlock) -> None:
-        for number in random.Random(0).choices(range(block.takeable), k=_LINES_TRIED):
+        for number in random.Random(0).choices(range(len(block)), k=_LINES_TRIED):
             if self._misses >= _MOST_MISSES:
                 return
             if not (block.is_left(number) and _is_plain(line := block.line(number))):
@@ -125,13 +124,17 @@ class Shapes:
             if (sample := self._sample_of(line)) and (shape := _shape(line, sample)):
                 self._known.setdefault(shape.template, shape)
                 taken = self._take(block, [shape.template])
-            if taken <= _RAREST_SHARE * block.takeable:
+            if taken <= _RAREST_SHARE * len(block):
                 self._misses += 1
 
     def _take(self, block: LineBlock, templates: Sequence[Template]) -> int:
         taken = 0
         for template, places in block.take(templates):
-            self._known[template].keep(block, places)
+            shape = self._known[template]
+            # No value holds a quote, so quotes can separate them for Polars' reader.
+            if (table := block.table(template, places, shape.columns, separator='"')) is None:
+                raise UnfitValueError
+            shape.tables.append(table)
             taken += places.shape[1]
         return taken
 
@@ -164,7 +167,7 @@ def _shape(line: bytes, sample: Sample) -> _Shape | None:
             names = known
         if seen.intersection(names):  # A name is there twice, as when the scope comes last.
             return None
-        if len(found[group]) >= LONGEST_VALUE or found[group].endswith(b"\\"):
+        if found[group].endswith(b"\\"):  # The quote after it may be a part of the value.
             return None
         seen.update(names)
         if names:

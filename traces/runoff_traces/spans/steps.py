@@ -4,7 +4,7 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import refuse
+from runoff_traces.assembly import in_order, refuse
 from runoff_traces.readers.cells import BOOLEANS
 from runoff_traces.spans.columns import SCORE
 from runoff_traces.tables import CALLS, IDS
@@ -13,6 +13,31 @@ from runoff_traces.vocabulary import CUT_OFF, Outcome, Role
 _SUCCEEDED: Final = pl.col("outcome") == Outcome.SUCCESS
 _GENERATES: Final = pl.col("role") == Role.GENERATION
 _VERIFIES: Final = pl.col("role") == Role.VERIFICATION
+_OF_ATTEMPT: Final = (
+    *IDS,
+    "row",
+    "root",
+    "span",
+    "segment",
+    "ours",
+    "own_clock",
+    "start_ns",
+    "end_ns",
+    "role",
+    "verifier",
+    "rescored",
+    "candidate_index",
+    "arm",
+    "attempt",
+    "queue_wait_ns",
+    "load",
+    "outcome",
+    "error_type",
+    "finish_reason",
+    "reply_reason",
+    "answer",
+    "answer_key",
+)
 
 
 def without_waits(spans: pl.DataFrame) -> pl.DataFrame:
@@ -40,10 +65,10 @@ def without_waits(spans: pl.DataFrame) -> pl.DataFrame:
 
 def attempts(spans: pl.DataFrame, calls: pl.DataFrame) -> pl.DataFrame:
     """The attempts, oldest first."""
-    steps = spans.filter("is_step")
+    steps = spans.select(_OF_ATTEMPT).filter(spans["is_step"])
     if not steps["ours"].all():
         steps = _with_foreign_results(spans, steps, calls)
-    return steps.sort("segment", "start_ns", "span")
+    return in_order(steps, "segment", "start_ns", "span")
 
 
 def _with_foreign_results(
@@ -129,7 +154,7 @@ def _score(spans: pl.DataFrame, steps: pl.DataFrame, column: str) -> pl.DataFram
         score=pl.when(_SUCCEEDED & pl.col("score").is_finite()).then("score"),
         name=pl.lit(column.removeprefix(SCORE), pl.Categorical),
     )
-    tries = tries.sort("segment", "start_ns", "candidate_id", "score")
+    tries = in_order(tries, "segment", "start_ns", "candidate_id", "score")
     return _deciding(tries, pl.col("score").is_not_null())
 
 

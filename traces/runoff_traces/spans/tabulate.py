@@ -4,7 +4,7 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import assemble, refuse, with_fan_out
+from runoff_traces.assembly import assemble, in_order, refuse, with_fan_out
 from runoff_traces.finish_reasons import finish_reason
 from runoff_traces.service_tiers import tier_named
 from runoff_traces.spans import steps as results
@@ -15,7 +15,6 @@ _NS_PER_MS: Final = 1e6
 # What a call takes from the span that stands for it.
 _OF_SPAN: Final = (
     *IDS,
-    "row",
     "trace",
     "span",
     "step",
@@ -81,10 +80,13 @@ def _calls(
     place: str, spans: pl.DataFrame, steps: pl.DataFrame, calls: pl.DataFrame
 ) -> pl.DataFrame:
     """A call shares the fate of its attempt: a reply that could not be used is a failed call."""
-    calls = (
-        calls.join(spans.select(_OF_SPAN), on="row")
-        .join(steps.select(*_OF_STEP, step="row"), on="step", how="left", suffix="_step")
-        .sort("start_ns", "span")
+    calls = calls.hstack(spans.select(_OF_SPAN)[spans["row"].search_sorted(calls["row"])])
+    calls = in_order(calls, "start_ns", "span").join(
+        steps.select(*_OF_STEP, step="row"),
+        on="step",
+        how="left",
+        suffix="_step",
+        maintain_order="left",
     )
     stated = pl.col("stated_cost_usd")
     if calls["stated_cost_usd"].count():
