@@ -13,7 +13,7 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_traces.findings import blocking
 from runoff_traces.run_folder import Manifest, Plan
 from tests.deciding.tables import RIGHT, WRONG, candidate, repeated, votes, written
-from tests.replay.made import random_pools, recording
+from tests.replay.made import Candidate, random_pools, recording
 
 
 def headline(decision):
@@ -270,6 +270,16 @@ def test_unknown_usage_blocks_a_ranking_only_where_it_could_change_it(prices):
 def test_an_error_rate_is_certified_only_with_enough_test_answers(tasks, verdict):
     decision = runoff.decide(repeated([RIGHT, WRONG], tasks), max_error_rate=0.1)
     assert (decision.verdict, decision.certificate.more_tasks) == (verdict, 29 - tasks // 2)
+
+
+def test_a_pick_without_an_answer_is_not_answered_and_still_counts_as_an_error():
+    blank = Candidate(None, False, 0.95)
+    made = repeated([RIGHT, blank], 200)
+    decision = runoff.decide(made, max_n=1, max_error_rate=0.1)
+    single = decision.single.test
+
+    assert (single.answer_rate_pct, single.accuracy_when_answered_pct) == (50, 100)
+    assert decision.chosen is None
 
 
 @pytest.mark.parametrize(

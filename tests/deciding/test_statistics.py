@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from runoff_replay.stats.bound import lower_bound
 from runoff_replay.stats.intervals import ratio_interval
@@ -10,7 +10,7 @@ from runoff_replay.stats.ladder import rungs, tasks_to_pass, walk
 @pytest.mark.parametrize(("tasks", "lost"), [(10, 0), (10, 5), (300, 0), (300, 3), (10**5, 4000)])
 def test_the_bound_on_yes_or_no_losses_is_the_exact_binomial_one(tasks, lost):
     differences = -1.0 * (np.arange(tasks) < lost)
-    exact = -beta.ppf(0.95, lost + 1, tasks - lost)
+    exact = -betaincinv(lost + 1, tasks - lost, 0.95)
     assert exact * 1.005 <= lower_bound(differences, None) <= exact * 0.9999
 
 

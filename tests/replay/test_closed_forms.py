@@ -29,7 +29,7 @@ def over_all_orders(policy, pool):
     for order in orders:
         pick, drawn, _ = by_hand(policy, order)
         totals += (
-            pick is not None,
+            pick is not None and order[pick].answer is not None,
             pick is not None and order[pick].correct,
             any(c.correct and c.generated for c in order),
             output_tokens(policy, order[:drawn]),

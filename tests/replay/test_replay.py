@@ -111,7 +111,11 @@ def test_latency_comes_from_the_policys_own_fan_out_where_there_is_a_sample():
 
 
 def test_the_deadline_table_is_proxy_over_the_whole_pool():
-    made, moments = recording(random_pools(5, 80, 5)), [None, 0, 10, 19.9, 20, 30, 45, 50]
+    pools = {
+        task: [replace(one, answer=one.answer or "d") for one in pool]
+        for task, pool in random_pools(5, 80, 5).items()
+    }
+    made, moments = recording(pools), [None, 0, 10, 19.9, 20, 30, 45, 50]
     table = deadline_table(made, [Deadline(str(ms), ms) for ms in moments], Decimal(3))
     result = runoff.replay(made, policy="proxy", n=5, deadline_ms=moments)
     for index, (ours, theirs) in enumerate(zip(table.rows, result.records, strict=True)):

@@ -25,7 +25,7 @@ def error_certificate(test: TaskSet, policy: Policy, rate: float, sweep: Sweep) 
     """The binomial bound needs independent yes-or-no trials, so no pool and no group repeats."""
     independent = test.where(pl.col("group").is_null() | pl.col("group").is_first_distinct())
     (performance,) = replace(sweep, pools="prefix").performances(independent, [policy])
-    accepted = int(np.sum(performance.answered, where=performance.counted))
+    accepted = int(np.sum(performance.picked, where=performance.counted))
     errors = accepted - int(np.sum(performance.correct, where=performance.counted))
     bound = error_bound(errors, accepted)
     return Certificate(

@@ -1,20 +1,17 @@
 """How much more one trial cost, took and drew than another, paired by task."""
 
 from decimal import Decimal
-from typing import Literal
 
 import numpy as np
 
 from runoff_accounting.money import quotient
 from runoff_accounting.rates import EXACT
-from runoff_replay.analyses.comparison import Change
+from runoff_replay.analyses.comparison import Change, Source
 from runoff_replay.analyses.gate import percent_change
 from runoff_replay.analyses.rows import Row
 from runoff_replay.analyses.trials import Trial
 from runoff_replay.arrays import Floats, Ints
 from runoff_replay.stats.intervals import ratio_interval
-
-Source = Literal["measured", "replayed", "extrapolated"]
 
 
 def change(values: Floats, base: Floats, groups: Ints | None, source: Source) -> Change | None:

@@ -7,8 +7,8 @@ from typing import Final
 import msgspec
 
 from runoff_replay.analyses import prediction
-from runoff_replay.analyses.changes import Source, change, cost_change, saving_usd
-from runoff_replay.analyses.comparison import Comparison, Side
+from runoff_replay.analyses.changes import change, cost_change, saving_usd
+from runoff_replay.analyses.comparison import Comparison, Side, Source
 from runoff_replay.analyses.gate import Allowance, Loss, limit_results
 from runoff_replay.analyses.prediction import Figures
 from runoff_replay.analyses.profile import profile_of
@@ -52,9 +52,9 @@ def compare(
 ) -> Comparison:
     """Raises InputError for runs with no task in common, unless one predicts the other."""
     for frozen, run in ((first, second), (second, first)):
-        is_live = isinstance(run, TaskSet) and run.ran_live
-        if on is None and is_live and isinstance(frozen, Named) and frozen.file:
-            assert isinstance(run, TaskSet)
+        if not (isinstance(frozen, Named) and isinstance(run, TaskSet)):
+            continue
+        if on is None and run.ran_live and frozen.file:
             _refuse_by(by)
             return _against_file(frozen, run, allowance, rules)
 

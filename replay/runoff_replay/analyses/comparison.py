@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, TypeAlias
 
 import msgspec
 
@@ -15,6 +15,8 @@ from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.intervals import Difference, Interval
 from runoff_traces.documents import Result, money_text
 from runoff_traces.findings import Finding, distinct
+
+Source: TypeAlias = Literal["measured", "replayed", "extrapolated"]
 
 _LABELLED: Final = ("correct", "available_correct_tasks", "missed_available_correct_tasks")
 
@@ -36,7 +38,7 @@ class Side:
 class Change(msgspec.Struct, frozen=True, kw_only=True):
     """B against A, in percent of A's mean."""
 
-    source: Literal["measured", "replayed", "extrapolated"]
+    source: Source
     pct: float | None  # None where some of it is unknown.
     interval_pct: Interval | None
 

@@ -52,7 +52,8 @@ def decide(
         raise InputError(
             f"{task_set.name}: holds no times, which `max_p95_ms` and `deadline_ms` need."
         )
-    task_set = _with_enough(task_set, goal)
+    task_set.require_whole_pools()
+    task_set = task_set.with_enough(goal.max_n)
     parts = _parts(task_set, goal, scores, sweep.seed)
     contenders = Contenders(task_set, parts.ordering, scores, goal)
     arms = best_of_arms(contenders, parts.choosing, sweep)
@@ -125,15 +126,6 @@ def decide(
         verdict=verdict_of(decision, frozen, baseline, held_out[search.single]),
         profile=profile_of(frozen, baseline),
     )
-
-
-def _with_enough(task_set: TaskSet, goal: Goal) -> TaskSet:
-    if task_set.ran_live:
-        raise InputError(
-            f"{task_set.name}: is a live run, whose policy chose what to draw and verify, so its "
-            "candidates cannot be shuffled into other pools. Record a run without `policy`."
-        )
-    return task_set.with_enough(goal.max_n)
 
 
 def _parts(task_set: TaskSet, goal: Goal, scores: Sequence[str], seed: int) -> Parts:

@@ -19,10 +19,11 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.pool import ABSTAIN
+from runoff_replay.policies.rules import RULES
 from runoff_traces.errors import counted, listed
-from runoff_traces.vocabulary import CUT_OFF, Outcome
+from runoff_traces.vocabulary import Outcome
 
+_PLAIN_RULES: Final = ("vote", "proxy", "weighted_vote", "first")  # A tie goes to the earlier.
 # For each way in which a call gives no answer: what to call it, and what to do about it.
 _LOSSES: Final = {
     "failed": ("calls that failed", "Record those again before you judge the model."),
@@ -68,12 +69,11 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
 
 def plain_policies(task_set: TaskSet, scores: Sequence[str], n: int) -> list[Policy]:
     """The rules with nothing to tune, as far as the data supports them."""
-    policies = [Policy("proxy", n, score=score) for score in scores]
-    if task_set.candidates.has_answers:
-        weighable = [score for score in scores if not task_set.has_negative(score)]
-        policies = [Policy("vote", n), *policies]
-        policies += [Policy("weighted_vote", n, score=score) for score in weighable]
-    return [*policies, Policy("first", n)]
+    policies = []
+    for name in _PLAIN_RULES:
+        usable = task_set.scores_for(RULES[name], scores)
+        policies += [Policy(name, n, score=score) for score in usable]
+    return policies
 
 
 def diagnose(task_set: TaskSet, scores: Sequence[str], n: int, sweep: Sweep) -> Diagnosis:
@@ -116,9 +116,8 @@ def _lost(task_set: TaskSet, n: int, kind: PoolKind, never: Floats) -> dict[str,
     """The tasks without a right answer that are mostly calls without one, by the chief cause."""
     candidates, table = task_set.candidates, task_set.candidates.recording.candidates
     failed = table["outcome"].ne_missing(Outcome.SUCCESS.value).to_numpy()
-    cut_off = table["finish_reason"].cast(pl.String).is_in(list(CUT_OFF)).fill_null(False)
-    blank = table["answer_key"].is_null().to_numpy() & candidates.has_answers
-    cause = np.select([failed, cut_off.to_numpy(), blank], range(len(_LOSSES)), len(_LOSSES))
+    causes = [failed, candidates.cut_off, ~candidates.has_answer]  # In the order of _LOSSES.
+    cause = np.select(causes, range(len(_LOSSES)), len(_LOSSES))
     rows = task_set.rows_of(None, n).ravel() if kind == "prefix" else task_set.holds()
     width = len(_LOSSES) + 1
     cells = candidates.task[rows].astype(np.int64) * width + cause[rows]
@@ -130,15 +129,12 @@ def _lost(task_set: TaskSet, n: int, kind: PoolKind, never: Floats) -> dict[str,
 
 def _missed(task_set: TaskSet, in_order: Performance, n: int) -> pl.DataFrame:
     shown = np.flatnonzero(in_order.available > in_order.correct)[:MOST_LISTED]
-    pick = in_order.pick[shown]
-    rows = np.where(pick == ABSTAIN, ABSTAIN, task_set.first_row[shown] + pick)
+    pools = task_set.rows_of(None, n)[shown]
     return task_set.tasks[shown].select(
         "task_id",
         "split",
-        selected_id=task_set.candidates.ids(rows),
-        correct_candidates=task_set.candidates.correct[task_set.rows_of(None, n)[shown]].sum(
-            axis=1
-        ),
+        selected_id=task_set.picked_values("candidate_id", in_order.pick).gather(shown),
+        correct_candidates=task_set.candidates.correct[pools].sum(axis=1),
     )
 
 

@@ -10,11 +10,9 @@ import polars as pl
 
 from runoff_replay.analyses.lineup import default_budgets
 from runoff_replay.arrays import Flags, Floats
-from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.pool import NO_ANSWER
 from runoff_replay.stats.intervals import Difference, Interval, paired, share_interval
 from runoff_traces.errors import counted
 from runoff_traces.tables import task_slices
@@ -70,30 +68,24 @@ def diagnose_score(task_set: TaskSet, name: str, n: int, sweep: Sweep) -> Verifi
     largest = performances[-1]
     if sweep.pools != "all":
         (largest,) = sweep.performances(task_set, policies[-1:])
-    winners, answered = largest.correct, largest.answered.sum()
+    winners, picked = largest.correct.sum(), largest.picked.sum()
     change = curve[n] - curve[peak_n]
     worst = change.argsort(kind="stable")[: min(MOST_LISTED, int((change < -1e-9).sum()))]
     return Verifier(
         score=name,
-        unscored=int((held & _has_answer(candidates) & ~scored).sum()),
+        unscored=int((held & candidates.has_answer & ~scored).sum()),
         mixed_tasks=len(auc),
         auc=round(float(auc.mean()), 4) if len(auc) else None,
         auc_interval=interval and (round(interval[0], 4), round(interval[1], 4)),
         tied_pairs_pct=_mean_pct(pairs["tied"].to_numpy()),
         correct_candidates_pct=_mean_pct(right),
-        correct_winners_pct=round(float(100 * winners.sum() / answered), 2) if answered else None,
+        correct_winners_pct=round(float(100 * winners / picked), 2) if picked else None,
         accuracy_pct=accuracy,
         peak_n=peak_n,
         decline=paired(change, task_set.clusters) if peak_n < n else None,
         declining_tasks=task_set.tasks["task_id"].gather(worst).to_list(),
         histogram=_histogram(score, right),
     )
-
-
-def _has_answer(candidates: Candidates) -> Flags:
-    drawn = candidates.draws(None).pool
-    answered: Flags = drawn.eligible & (drawn.answer != NO_ANSWER)
-    return answered
 
 
 def _pairs(scored: pl.DataFrame) -> pl.DataFrame:

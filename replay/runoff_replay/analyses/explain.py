@@ -69,7 +69,8 @@ def why_picked(recording: Recording, task_id: str, policy: Policy) -> Explanatio
     task_set.candidates.has_answers = recording.candidates["answer_key"].count() > 0
     task_set.candidates.score_names = recording.score_names
     policy = task_set.fit(policy)
-    turns = list((_as_it_ran if task_set.was_run_by(policy) else _replayed)(task_set, policy))
+    turns_of = _as_it_ran if task_set.was_run_by(policy) else _replayed
+    turns = list(turns_of(task_set, policy))
 
     table = alone.candidates.with_row_index("row")
     sentences: list[str] = []
@@ -223,9 +224,9 @@ def _about_the_scores(
     ranked = seen.sort("score", descending=True, maintain_order=True)
     if picked is None:
         best = f"The highest {stage.score} was {ranked['score'][0]:.4g}"
-        yield (
-            f"{best}, below the threshold of {stage.threshold}." if stage.threshold else f"{best}."
-        )
+        if stage.threshold is not None:
+            best += f", below the threshold of {stage.threshold}"
+        yield f"{best}."
         return
     winner = f"Candidate {picked['candidate_id']}"
     if stage.name == "first_passing":

@@ -7,6 +7,7 @@ from typing import Final, Literal, NamedTuple, TypeAlias
 import msgspec
 
 from runoff_replay.policies.rule import in_range
+from runoff_replay.stats.intervals import rounded
 from runoff_traces.errors import InputError
 
 Bounds: TypeAlias = tuple[float, float | None]  # None where nothing bounds it above.
@@ -65,4 +66,4 @@ def limit_results(
 
 
 def percent_change(ratio: float) -> float:
-    return round(100 * (float(ratio) - 1), 2) + 0.0  # Adding zero turns -0.0 into 0.0.
+    return rounded(100 * (ratio - 1))

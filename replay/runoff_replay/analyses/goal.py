@@ -62,10 +62,9 @@ class Goal:
                 broken.append("max_cost_per_task")
         if self.max_p95_ms is not None and not _keeps_p95(trial, self.max_p95_ms):
             broken.append("max_p95_ms")
-        if self.max_error_rate is not None:
-            errors = trial.answered - trial.correct
-            if not trial.answered or errors > self.max_error_rate * trial.answered + 1e-9:
-                broken.append("max_error_rate")
+        rate = self.max_error_rate
+        if rate is not None and (not trial.picked or trial.errors > rate * trial.picked + 1e-9):
+            broken.append("max_error_rate")
         return broken
 
 

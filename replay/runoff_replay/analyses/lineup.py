@@ -125,7 +125,7 @@ def families(
 
 def default_budgets(task_set: TaskSet, arm: str | None = None) -> list[int]:
     """1, 2, 4, ... and the size of the arm's smallest pool."""
-    size = max(1, task_set.promised_size, task_set.largest_n([arm] if arm else []))
+    size = max(1, task_set.promised_size, task_set.smallest_pool(arm))
     return sorted({size, *(2**power for power in range(size.bit_length()))})
 
 
@@ -136,9 +136,10 @@ def ragged_findings(task_set: TaskSet) -> list[Finding]:
         sizes = task_set.sizes_of(arm)
         if (smallest := int(sizes.min())) < sizes.max():
             names = task_set.tasks["task_id"].filter(sizes == smallest)
+            pools = f"Pools of {arm}" if arm else "Pools"
             said = (
-                f"Pools{f' of {arm}' if arm else ''} differ in size, and n stops at the smallest, "
-                f"{smallest:,}: {listed(names)}."
+                f"{pools} differ in size, and n stops at the smallest, {smallest:,}: "
+                f"{listed(names)}."
             )
             findings.append(warning("uneven_pools", said, len(names), names))
     return findings
@@ -153,7 +154,8 @@ def _asks_only_for(own: Policy, task_set: TaskSet, request: Request) -> bool:
     """A live run stands for its own policy, even one named without its cap on calls in flight."""
     if request.n or request.deadlines_ms or request.spare or len(request.rules) > 1:
         return False
-    for policy in request.policies:
+    if request.policies:
+        (policy,) = request.policies
         cap = policy.max_in_flight or own.max_in_flight
         return task_set.fit(replace(policy, max_in_flight=cap)) == own
     return list(request.rules) in ([], [own.rule])
@@ -163,7 +165,7 @@ def _on_arms(task_set: TaskSet, policy: Policy) -> list[Policy]:
     """A policy that names no arm is replayed on each."""
     if policy.all_arms or task_set.ran_live:
         return [task_set.fit(policy)]
-    return [task_set.only_arms([arm] if arm else []).fit(policy) for arm in _each_arm(task_set)]
+    return [task_set.only_arm(arm).fit(policy) for arm in _each_arm(task_set)]
 
 
 def _budgets(
@@ -174,7 +176,7 @@ def _budgets(
     if not wanted:
         findings += ragged_findings(task_set)
         return {arm: default_budgets(task_set, arm) for arm in arms}
-    largest = {arm: task_set.largest_n([arm] if arm else []) for arm in arms}
+    largest = {arm: task_set.smallest_pool(arm) for arm in arms}
     if max(wanted) > max(largest.values()):
         return {max(arms, key=largest.__getitem__): wanted}  # It is refused, by its tasks' names.
     if short := [f"{arm} ({size:,})" for arm, size in largest.items() if size < max(wanted)]:
@@ -211,16 +213,8 @@ def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> l
 
 def _supported(task_set: TaskSet, scores: Sequence[str]) -> Iterator[tuple[Rule, str | None]]:
     for rule in RULES.values():
-        if rule.needs_answer and not task_set.candidates.has_answers:
-            continue
-        if rule.needs_times and not task_set.has_times:
-            continue
-        if not rule.needs_score:
-            yield rule, None
-            continue
-        for score in scores:
-            if rule.name != "weighted_vote" or not task_set.has_negative(score):
-                yield rule, score
+        for score in task_set.scores_for(rule, scores):
+            yield rule, score
 
 
 def _idle_stages(policies: Sequence[Policy]) -> list[Finding]:
@@ -258,7 +252,8 @@ def _threshold(task_set: TaskSet, given: float | None) -> float | None:
     if default is None:
         return given
     if given is None:  # Scores that all lie within 0..1 are not on the lab's scale.
-        return checked("threshold", default) if (recording.scores["score"] > 1).any() else None
+        is_on_scale = (recording.scores["score"] > 1).any()
+        return checked("threshold", default) if is_on_scale else None
     if not 0 <= given <= _LAB_TOP_SCORE:
         raise InputError(f"`threshold` must be from 0 to 100, like this format's scores: {given}.")
     return given

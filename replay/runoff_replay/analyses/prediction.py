@@ -19,6 +19,7 @@ from runoff_replay.policies.policy_file import PolicyFile
 from runoff_replay.stats.intervals import (
     difference_interval,
     quotient_interval,
+    rounded,
     unpaired_ratio_interval,
 )
 from runoff_traces.documents import encode, money_text
@@ -115,7 +116,9 @@ def held(checks: list[Check]) -> bool | None:
     judged = [check.agrees for check in checks if check.margin is not None]
     if False in judged:
         return False
-    return True if judged and None not in judged else None
+    if not judged or None in judged:
+        return None
+    return True
 
 
 def losses(checks: list[Check], allowance: Allowance) -> dict[str, Loss]:
@@ -201,7 +204,7 @@ def _shares(check: Check, margin: float) -> Check:
     if check.predicted is None or check.measured is None:
         return check
     then, now = float(check.predicted), float(check.measured)
-    check = replace(check, change=round(now - then, 2) + 0.0, margin=margin)
+    check = replace(check, change=rounded(now - then), margin=margin)
     if not check.predicted_interval or not check.measured_interval:
         return check
     low, high = difference_interval(

@@ -1,7 +1,6 @@
 """What holding a prediction against a live run needs of each side, beside its row."""
 
 import msgspec
-import numpy as np
 import polars as pl
 
 from runoff_replay.analyses.trials import Trial
@@ -58,13 +57,9 @@ def launches_of(task_set: TaskSet, column: str) -> Ints:
 def _agreement(task_set: TaskSet, ours: Ints, theirs: Ints) -> Agreement | None:
     if not len(task_set):
         return None
-    keys = task_set.candidates.recording.candidates["answer_key"]
-
-    def answers(launches: Ints) -> pl.Series:
-        rows = pl.Series(task_set.first_row + launches).scatter(np.flatnonzero(launches < 0), None)
-        return keys.gather(rows)
-
-    same_answer = (answers(ours) == answers(theirs)).fill_null(False).to_numpy()
+    our_keys = task_set.picked_values("answer_key", ours)
+    their_keys = task_set.picked_values("answer_key", theirs)
+    same_answer = (our_keys == their_keys).fill_null(False).to_numpy()
     alike = (same_answer | (ours == theirs)).astype(float)
     return Agreement(
         tasks=len(alike),

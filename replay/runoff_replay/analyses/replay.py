@@ -16,7 +16,6 @@ from runoff_replay.data.costs import Unit
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy, deepest
-from runoff_replay.policies.pool import ABSTAIN
 from runoff_traces.documents import Result
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.findings import Finding, warning
@@ -36,12 +35,10 @@ class Picks:
     counted: Flags
 
     def frame(self) -> pl.DataFrame:
-        answered = self.launch != ABSTAIN
-        rows = np.where(answered, self.task_set.first_row + self.launch, ABSTAIN)
-        correct = answered & self.task_set.candidates.correct[rows]
+        correct = self.task_set.picked_flags(self.task_set.candidates.correct, self.launch)
         columns = {
             "task_id": self.task_set.tasks["task_id"],
-            "selected_id": self.task_set.candidates.ids(rows),
+            "selected_id": self.task_set.picked_values("candidate_id", self.launch),
             "selected_correct": correct,
             "correct_available": self.available,
             "missed_available_correct": self.available & ~correct,
@@ -165,20 +162,16 @@ def _diagnoses(
 ) -> dict[str | None, Diagnosis]:
     """For each arm that was drawn from, at the most candidates that were."""
     return {
-        arm: diagnose(task_set.only_arms([arm] if arm else []), scores, n, sweep)
+        arm: diagnose(task_set.only_arm(arm), scores, n, sweep)
         for arm, n in deepest(policies).items()
     }
 
 
 def _live_findings(task_set: TaskSet, own: Policy) -> list[Finding]:
     (performance,) = Sweep().performances(task_set, [own])
-    replayed = Picks(
-        task_set, performance.pick, performance.available > 0, np.ones(len(task_set), bool)
-    ).frame()
-    differs = replayed["selected_id"].ne_missing(task_set.tasks["pick"]) & pl.Series(
-        performance.counted
-    )
-    names = replayed["task_id"].filter(differs)
+    replayed = task_set.picked_values("candidate_id", performance.pick)
+    differs = replayed.ne_missing(task_set.tasks["pick"]).to_numpy() & performance.counted
+    names = task_set.tasks["task_id"].filter(differs)
     if names.is_empty():
         return []
     said = f"The live pick differs from replay's on {counted(len(names), 'task')}: {listed(names)}."
@@ -187,7 +180,7 @@ def _live_findings(task_set: TaskSet, own: Policy) -> list[Finding]:
 
 def _validated(rows: list[Row]) -> str:
     """Check what must hold of any result, and name the checks. A failure is a fault of ours."""
-    rounding, nested = 1e-6, 0
+    rounding, nested = 1e-6, False
     available: dict[tuple[object, ...], tuple[int, float]] = {}
     for row in sorted(rows, key=lambda row: row.n):
         if not row.correct - rounding <= row.answered <= row.tasks + rounding:
@@ -197,6 +190,6 @@ def _validated(rows: list[Row]) -> str:
             n, fewer = available.get(pools, (row.n, 0))
             if row.available_correct_tasks < fewer - rounding:
                 raise AssertionError(f"Availability falls as n grows in {row}")
-            nested += n < row.n
+            nested |= n < row.n
             available[pools] = row.n, row.available_correct_tasks
     return "passed: bounds, nested availability" if nested else "passed: bounds"

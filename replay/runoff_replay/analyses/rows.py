@@ -58,15 +58,15 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     pass_all_n_pct: float | None = None
 
     mean_candidates: float | None
-    mean_output_tokens: float | None
+    mean_output_tokens: float | None = None
     mean_known_output_tokens: float | None = None  # Its lower bound, even where it is unknown.
-    mean_tokens: float | None  # The cost where there are no prices: what is known of it.
+    mean_tokens: float | None = None  # The cost where there are no prices: what is known of it.
     unknown_cost_calls: float
-    policy_cost_usd: Decimal | None  # Over all of the row's tasks. None unless it is complete.
-    known_cost_usd: Decimal | None
-    upper_cost_usd: Decimal | None  # With each unknown call at its ceiling.
-    cost_per_task_usd: Decimal | None
-    cost_per_correct_usd: Decimal | None
+    policy_cost_usd: Decimal | None = None  # Over all of the row's tasks, if it is complete.
+    known_cost_usd: Decimal | None = None
+    upper_cost_usd: Decimal | None = None  # With each unknown call at its ceiling.
+    cost_per_task_usd: Decimal | None = None
+    cost_per_correct_usd: Decimal | None = None
     cancellation_savings_usd: None = None
 
     latency: Latency
@@ -85,14 +85,17 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         flat: dict[str, Any] = {}
         for name, value in msgspec.structs.asdict(self).items():
             if name == "parameters":
-                flat = {**flat, **dict.fromkeys(PARAMETERS), **value, **flat}
+                for parameter in dict.fromkeys([*PARAMETERS, *value]):
+                    flat.setdefault(parameter, value.get(parameter))  # `split` stays the row's.
             elif name == "latency":
                 figures = msgspec.structs.asdict(value)
                 flat.update({f"latency_{key}": figure for key, figure in figures.items()})
             elif name == "arms":
                 flat[name] = list(value)
+            elif isinstance(value, Decimal):
+                flat[name] = money_text(value)
             else:
-                flat[name] = money_text(value) if isinstance(value, Decimal) else value
+                flat[name] = value
         return flat
 
     @staticmethod
@@ -115,11 +118,12 @@ def row_of(
     tasks = int(performance.counted.sum())
 
     def total(values: Floats) -> float:
-        return int(values[kept].sum()) if kind == "prefix" else round(float(values[kept].sum()), 9)
+        if kind == "prefix":
+            return int(values[kept].sum())
+        return round(float(values[kept].sum()), 9)
 
-    answered, correct, available = map(
-        total, (performance.answered, performance.correct, performance.available)
-    )
+    answered, correct = total(performance.answered), total(performance.correct)
+    available = total(performance.available)
     clusters = None if task_set.clusters is None else task_set.clusters[kept]
     follows_clock = follows_the_clock(policy)
     passes: dict[str, Any] = {}
@@ -215,24 +219,27 @@ def row_findings(rows: Sequence[Row]) -> list[Finding]:
 def _costs(
     task_set: TaskSet, spent: dict[str, Fraction], tasks: int, correct: Fraction
 ) -> dict[str, Any]:
-    spending, has_gaps = (
-        task_set.candidates.spending,
-        bool(task_set.candidates.recording.origin.gaps),
-    )
-    known, complete = spent["known"], tasks and not spent["unknown"] and not has_gaps
-    bounded = tasks and not spent["unbounded"] and not has_gaps
-    has_output = tasks and not spent["unknown_output"]
-    return {
-        "mean_output_tokens": float(spent["output_tokens"] / tasks) if has_output else None,
-        "mean_known_output_tokens": float(spent["output_tokens"] / tasks) if tasks else None,
-        "mean_tokens": float(known / tasks) if tasks and spending.unit == "tokens" else None,
-        "unknown_cost_calls": round(float(spent["unknown"]), 6),
-        "policy_cost_usd": spending.usd(known) if complete else None,
-        "known_cost_usd": spending.usd(known) if tasks else None,
-        "upper_cost_usd": spending.usd(known + spent["slack"]) if bounded else None,
-        "cost_per_task_usd": spending.usd(known / tasks) if complete else None,
-        "cost_per_correct_usd": spending.usd(known / correct) if complete and correct else None,
-    }
+    """The row's figures of cost. Each is left out unless all that it rests on is known."""
+    spending, known = task_set.candidates.spending, spent["known"]
+    costs: dict[str, Any] = {"unknown_cost_calls": round(float(spent["unknown"]), 6)}
+    if not tasks:
+        return costs
+    costs["known_cost_usd"] = spending.usd(known)
+    costs["mean_known_output_tokens"] = float(spent["output_tokens"] / tasks)
+    if not spent["unknown_output"]:
+        costs["mean_output_tokens"] = costs["mean_known_output_tokens"]
+    if spending.unit == "tokens":
+        costs["mean_tokens"] = float(known / tasks)
+    if task_set.candidates.recording.origin.gaps:
+        return costs
+    if not spent["unbounded"]:
+        costs["upper_cost_usd"] = spending.usd(known + spent["slack"])
+    if not spent["unknown"]:
+        costs["policy_cost_usd"] = costs["known_cost_usd"]
+        costs["cost_per_task_usd"] = spending.usd(known / tasks)
+        if correct:
+            costs["cost_per_correct_usd"] = spending.usd(known / correct)
+    return costs
 
 
 def _percent(part: float, whole: float) -> float | None:

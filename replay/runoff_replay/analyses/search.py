@@ -123,7 +123,7 @@ class Search:
             differences, _ = trial.against(self._baseline)
             errors = None
             if self.goal.max_error_rate is not None:
-                errors = error_bound(max(0, trial.answered - trial.correct), trial.answered)
+                errors = error_bound(trial.errors, trial.picked)
             self.entries[trial.policy] = entry = Entry(
                 policy=trial.policy,
                 accuracy=trial.accuracy,

@@ -37,8 +37,14 @@ class Trial:
         return int(np.count_nonzero(self.performance.counted))
 
     @property
-    def answered(self) -> float:
-        return float(self.performance.answered @ self.performance.counted)
+    def picked(self) -> float:
+        """The tasks on which it did not abstain."""
+        return float(self.performance.picked @ self.performance.counted)
+
+    @property
+    def errors(self) -> float:
+        """Its wrong picks. One that holds no answer is wrong too, since it is handed out."""
+        return max(0, self.picked - self.correct)
 
     @property
     def correct(self) -> float:

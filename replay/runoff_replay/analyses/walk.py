@@ -11,6 +11,7 @@ from runoff_replay.data.splits import Parts
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.bound import CONFIDENCE
+from runoff_replay.stats.intervals import rounded
 from runoff_replay.stats.ladder import tasks_to_pass, walk
 from runoff_traces.vocabulary import Split
 
@@ -74,13 +75,13 @@ class Walk:
                 policy=entry.policy,
                 row=trial.row,
                 cost=float(trial.known_cost),
-                points=_in_points(differences.mean(), 2),
+                points=rounded(100 * differences.mean()),
                 worst_loss=round(entry.worst_loss, 4),
             )
             if result is not None:
                 bound, passed = result
                 more = None if passed else self.more_tasks(entry.policy)
-                bound = _in_points(bound, 4)
+                bound = rounded(100 * bound, 4)
                 rung = replace(rung, lower_points=bound, passed=passed, more_tasks=more)
             rungs.append(rung)
         return rungs
@@ -99,13 +100,10 @@ class Walk:
 
     def _unproven(self) -> Policy | None:
         best = self._cheapest(rung for rung in self.rungs if rung.points >= -self._goal.tolerance)
-        if (
-            best
-            and self.policy
-            and self.tried[best].known_cost < self.tried[self.policy].known_cost
-        ):
-            return best
-        return None
+        if best is None or self.policy is None:
+            return None
+        is_cheaper = self.tried[best].known_cost < self.tried[self.policy].known_cost
+        return best if is_cheaper else None
 
     def _is_allowed(self, rung: Rung) -> bool:
         return not self._goal.broken_by(self.tried[rung.policy])
@@ -113,7 +111,3 @@ class Walk:
     def _cheapest(self, rungs: Iterable[Rung]) -> Policy | None:
         allowed = [rung.policy for rung in rungs if self._is_allowed(rung)]
         return min(allowed, key=lambda policy: self.tried[policy].known_cost, default=None)
-
-
-def _in_points(share: float, digits: int) -> float:
-    return round(100 * float(share), digits) + 0.0  # Adding zero turns -0.0 into 0.0.

@@ -5,7 +5,6 @@ from fractions import Fraction
 from typing import Final
 
 import numpy as np
-import polars as pl
 
 from runoff_replay.analyses.profile import launches_of
 from runoff_replay.data.task_set import TaskSet
@@ -26,16 +25,16 @@ def made_picks(task_set: TaskSet) -> bool:
 def what_ran(task_set: TaskSet, plain: Policy, sweep: Sweep) -> Performance:
     """`plain` picks from the whole pool of each task, where the run itself picked nothing."""
     tasks = len(task_set)
-    drawn = task_set.tasks.select(pl.min_horizontal("pool_size", "served_candidates")).to_series()
     spend = task_set.candidates.spending.by_task
     paid = {name: amounts[task_set.numbers] for name, amounts in spend.items()}
     totals = {name: Fraction(int(amounts.sum())) for name, amounts in paid.items()}
     performance = Performance(
         counted=np.ones(tasks, bool),
+        picked=np.zeros(tasks),
         answered=np.zeros(tasks),
         correct=np.zeros(tasks),
         available=np.zeros(tasks),
-        drawn=drawn.cast(pl.Float64).to_numpy(),
+        drawn=task_set.launched.astype(float),
         lag_sensitive=np.zeros(tasks, bool),
         pick=np.full(tasks, ABSTAIN),
         latency_ms=np.full(tasks, np.nan),
@@ -56,14 +55,14 @@ def says_unfinished(finding: Finding) -> bool:
 
 def _as_picked(task_set: TaskSet, performance: Performance) -> Performance:
     pick = launches_of(task_set, "pick")
-    answered, first_row = pick != ABSTAIN, task_set.first_row
-    correct = task_set.candidates.correct
-    right_so_far = np.append(0, correct.cumsum())
-    right = right_so_far[first_row + performance.drawn.astype(int)] - right_so_far[first_row]
+    candidates, first_row = task_set.candidates, task_set.first_row
+    right_so_far = np.append(0, candidates.correct.cumsum())
+    right = right_so_far[first_row + task_set.launched] - right_so_far[first_row]
     return performance._replace(
         pick=pick,
-        answered=answered.astype(float),
-        correct=(answered & correct[np.where(answered, first_row + pick, 0)]).astype(float),
+        picked=(pick != ABSTAIN).astype(float),
+        answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
+        correct=task_set.picked_flags(candidates.correct, pick).astype(float),
         available=(right > 0).astype(float),
         latency_ms=task_set.tasks["wall_ms"].to_numpy(),
     )
@@ -77,6 +76,6 @@ def _from_whole_pools(
         alike = task_set.where(sizes == size)
         policy = plain.with_n(max(1, alike.largest_n(plain.arms)))
         (part,) = sweep.performances(alike, [policy])
-        for name in ("answered", "correct", "available", "pick", "latency_ms"):
+        for name in ("picked", "answered", "correct", "available", "pick", "latency_ms"):
             getattr(performance, name)[sizes == size] = getattr(part, name)
     return performance

@@ -96,7 +96,9 @@ class Candidates:
         """[task, place]: the rows of an arm's first candidates. Each task must have that many."""
         first = self.first_row[tasks] + self.arm_sizes[tasks, :arm].sum(axis=1)
         places: Ints = first[:, None] + np.arange(count)
-        return places if len(self.arms) < 2 else self._by_arm[places]
+        if len(self.arms) < 2:
+            return places
+        return self._by_arm[places]
 
     @cached_property
     def _by_arm(self) -> Ints:
@@ -108,8 +110,14 @@ class Candidates:
 
     @cached_property
     def is_answer(self) -> Flags:
-        """Whether picking it answers the task. A cut-off reply must be labelled right for that."""
-        return ~self.cut_off | self.correct
+        """Whether picking it answers the task: it is whole and has an answer, or is right."""
+        return (self.has_answer & ~self.cut_off) | self.correct
+
+    @property
+    def has_answer(self) -> Flags:
+        """Where the source records no answers, every generation that succeeded has one."""
+        has_answer: Flags = self.draws(None).pool.answer != NO_ANSWER
+        return has_answer
 
     @cached_property
     def cancelled(self) -> Flags:
@@ -142,11 +150,6 @@ class Candidates:
             found = check_source(self.recording, pool, self.arm, self.labels, by_name)
             self._suspicions[names] = found
         return self._suspicions[names]
-
-    def ids(self, rows: Ints) -> pl.Series:
-        """The candidate ids of some rows, with null for -1."""
-        wanted = pl.select(pl.when(pl.Series(rows >= 0)).then(pl.Series(rows))).to_series()
-        return self.recording.candidates["candidate_id"].gather(wanted)
 
     def draws(self, score: str | None) -> Draws:
         if score not in self._draws:

@@ -35,7 +35,9 @@ def check_source(
     """
     table = recording.candidates
     task = table["task"].to_numpy()
+    arms = int(arm.max()) + 1
     tally = Tally(
+        has_arms=arms > 1,
         has_scores=not recording.scores.is_empty(),
         grading_advice=grading_advice(recording.origin.parts),
         verified=set(
@@ -55,7 +57,6 @@ def check_source(
     tally.labelled, tally.correct = int(labelled.sum()), int((whole & labels.correct).sum())
     tally.label_copies = [name for name in scores if _is_label(scores[name], right, wrong)]
 
-    arms = int(arm.max()) + 1
     pool = task.astype(np.int64) * arms + arm
     columns = pool, drawn.answer, right, wrong, drawn.output_tokens
     two_faced = _count_pools(tally, _Answers._make(column[answered] for column in columns))

@@ -39,6 +39,7 @@ class Tally:
     varied_pools: int = 0  # Unanimous, and the outputs are known to differ.
     two_faced_pools: int = 0  # One answer is labelled both right and wrong.
     two_faced_examples: list[str] = field(default_factory=list)
+    has_arms: bool = False  # A task may have several pools.
     has_scores: bool = False
     grading_advice: str | None = None  # The command that would grade this very source.
     label_copies: list[str] = field(default_factory=list)  # Scores that are the label again.
@@ -126,7 +127,7 @@ def _two_faced(tally: Tally) -> Finding | None:
         return blocking(
             "gold_answers",
             f"Each task's candidates have one and the same answer, which is labelled both right "
-            f"and wrong in {counted(count, 'task')}. The answers look like the reference (the "
+            f"and wrong in {_pools(count, tally)}. The answers look like the reference (the "
             "gold answer), and not like what the model said.",
             count,
             examples,
@@ -135,7 +136,7 @@ def _two_faced(tally: Tally) -> Finding | None:
         )
     return warning(
         "answer_labelled_both_ways",
-        f"In {counted(count, 'task')}, the same answer is labelled both right and wrong, so a vote "
+        f"In {_pools(count, tally)}, the same answer is labelled both right and wrong, so a vote "
         "may be called right or wrong by which of the candidates came first.",
         count,
         examples,
@@ -150,7 +151,7 @@ def _scattered(tally: Tally) -> Finding | None:
     make = warning if tally.has_scores else blocking
     return make(
         "answers_never_agree",
-        f"No two answers ever agree, in {counted(tally.pools, 'task')}, so a vote is no better "
+        f"No two answers ever agree, in {_pools(tally.pools, tally)}, so a vote is no better "
         "than one sample. The answers are probably whole replies, and not what those conclude.",
         tally.pools,
         fix=_grade_again(tally),
@@ -161,8 +162,9 @@ def _identical(tally: Tally) -> Finding | None:
     if tally.pools < _ENOUGH_TASKS or tally.two_faced_pools:
         return None
     fix = "Check that the temperature is above 0, that the seed varies, and that no cache answers."
+    pools = _pools(tally.pools, tally)
     if tally.copied_pools >= NEARLY_ALL * tally.pools:
-        said = f"The samples are identical in {tally.copied_pools:,} of {tally.pools:,} tasks"
+        said = f"The samples are identical in {tally.copied_pools:,} of {pools}"
         return blocking(
             "identical_samples",
             f"{said}, so they show nothing about sampling.",
@@ -171,7 +173,7 @@ def _identical(tally: Tally) -> Finding | None:
         )
     alike = tally.unanimous_pools - tally.varied_pools
     if alike >= NEARLY_ALL * tally.pools:
-        said = f"The answers are all the same in {alike:,} of {tally.pools:,} tasks"
+        said = f"The answers are all the same in {alike:,} of {pools}"
         return warning(
             "identical_samples", f"{said}, so the samples may be copies.", alike, fix=fix
         )
@@ -194,6 +196,12 @@ def _label_copies(tally: Tally) -> Iterator[Finding]:
 
 def _share(count: int, tally: Tally) -> str:
     return f"{count:,} of {counted(tally.candidates, 'candidate')}"
+
+
+def _pools(count: int, tally: Tally) -> str:
+    if tally.has_arms:
+        return f"{counted(count, 'pool')} (one arm on one task)"
+    return counted(count, "task")
 
 
 def _grade_again(tally: Tally) -> str:

@@ -12,6 +12,7 @@ import polars as pl
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.pool import ABSTAIN
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.tables import task_values
 from runoff_traces.vocabulary import Split
@@ -53,6 +54,23 @@ class TaskPools:
         """How many candidates each task has, of every arm together."""
         return self.tasks["pool_size"].to_numpy()
 
+    @property
+    def launched(self) -> Ints:
+        """How many candidates each task had launched when it was answered."""
+        served = pl.min_horizontal("pool_size", "served_candidates").cast(pl.Int64)
+        return self.tasks.select(served).to_series().to_numpy()
+
+    def picked_values(self, column: str, pick: Ints) -> pl.Series:
+        """A column of the candidate at one launch of each task. It is null for an abstention."""
+        rows = pl.Series(self.first_row + pick).scatter(np.flatnonzero(pick == ABSTAIN), None)
+        return self.candidates.recording.candidates[column].gather(rows)
+
+    def picked_flags(self, flags: Flags, pick: Ints) -> Flags:
+        """Whether the candidate at one launch of each task has a flag. An abstention has none."""
+        has_pick = pick != ABSTAIN
+        picked: Flags = has_pick & flags[np.where(has_pick, self.first_row + pick, 0)]
+        return picked
+
     @cached_property
     def ran_live(self) -> bool:
         return self.tasks["policy"].count() > 0
@@ -89,6 +107,10 @@ class TaskPools:
             return self
         return replace(self, kept_arms=tuple(dict.fromkeys(names)))
 
+    def only_arm(self, arm: str | None) -> Self:
+        """None is the only arm."""
+        return self.only_arms([arm] if arm else [])
+
     def arm_number(self, arm: str | None) -> int:
         """An arm's number among the recording's. None is the only arm. Raises InputError."""
         if arm is None and len(self.arms) > 1:
@@ -113,21 +135,21 @@ class TaskPools:
         """[task, place]: the rows of the candidates table that hold an arm's first candidates."""
         return self.candidates.rows_of(self.numbers, self.arm_number(arm), count)
 
-    def holds(self, arm: str | None = None) -> Flags:
-        """For each candidate of the recording, whether it is here, and of `arm` if one is named."""
+    def holds(self) -> Flags:
+        """For each candidate of the recording, whether it is of these tasks and arms."""
         held = np.isin(self.candidates.task, self.numbers, kind="table")
-        if names := (arm,) if arm else self.kept_arms:
-            held &= np.isin(self.candidates.arm, [self.arm_number(name) for name in names])
+        if self.kept_arms:
+            held &= np.isin(self.candidates.arm, [self.arm_number(arm) for arm in self.kept_arms])
         return held
 
     def largest_n(self, arms: Sequence[str] = ()) -> int:
         """The most candidates that every task can give to a rotation over these arms."""
         if not arms:
-            return self._smallest(None)
-        rounds = min(self._smallest(arm) // turns for arm, turns in Counter(arms).items())
+            return self.smallest_pool(None)
+        rounds = min(self.smallest_pool(arm) // turns for arm, turns in Counter(arms).items())
         n, used = rounds * len(arms), Counter(list(arms) * rounds)
         for arm in arms:
-            if used[arm] == self._smallest(arm):
+            if used[arm] == self.smallest_pool(arm):
                 break
             used[arm] += 1
             n += 1
@@ -135,20 +157,21 @@ class TaskPools:
 
     def supports(self, policy: Policy) -> bool:
         """Whether every task has all the candidates that the policy may draw."""
-        return all(size <= self._smallest(arm) for arm, size in policy.pool_sizes.items())
+        return all(size <= self.smallest_pool(arm) for arm, size in policy.pool_sizes.items())
 
     def require(self, n: int, arm: str | None = None) -> None:
         """Raises InputError naming the tasks that have fewer than n candidates of the arm."""
-        if n <= self._smallest(arm):
+        if n <= self.smallest_pool(arm):
             return
         short = self.tasks.with_columns(has=self.sizes_of(arm)).filter(pl.col("has") < n)
         names = short.select(pl.format("{} (has {})", "task_id", "has")).to_series()
         fix = "Ask for a smaller n, or record more."
         if len(self.arms) > 1:
             fix += f" To vote across arms, name them: vote:n=2,arms={'+'.join(self.arms[:2])}."
+        of_arm = f" of {arm}" if arm else ""
         raise InputError(
-            f"{self.name}: n={n} needs {counted(n, 'candidate')}{f' of {arm}' if arm else ''} "
-            f"a task. Too few in: {listed(names)}. {fix}"
+            f"{self.name}: n={n} needs {counted(n, 'candidate')}{of_arm} a task. "
+            f"Too few in: {listed(names)}. {fix}"
         )
 
     def where(self, kept: pl.Expr | Flags) -> Self:
@@ -174,7 +197,8 @@ class TaskPools:
         alone = pl.when(pl.col("group").is_null()).then("task_id")
         return self.tasks.select(pl.struct("group", alone).rank("dense") - 1).to_series().to_numpy()
 
-    def _smallest(self, arm: str | None) -> int:
+    def smallest_pool(self, arm: str | None) -> int:
+        """The fewest candidates of this arm that any task has."""
         return int(self._smallest_pools[self.arm_number(arm)])
 
     @cached_property

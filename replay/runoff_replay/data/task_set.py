@@ -17,6 +17,7 @@ from runoff_replay.data.labels import SCORED, require_labels
 from runoff_replay.data.scores import score_among as score_among
 from runoff_replay.data.task_pools import TaskPools
 from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.settings import AnyRule
 from runoff_traces.assembly import refuse
 from runoff_traces.errors import InputError, counted, listed
@@ -103,7 +104,25 @@ class TaskSet(TaskPools):
             return names
         return [score_among(names, name, self.name) for name in dict.fromkeys(wanted or [""])]
 
-    def has_negative(self, score: str) -> bool:
+    def scores_for(self, rule: Rule, scores: Sequence[str]) -> Sequence[str | None]:
+        """The scores that a rule can use, or None if it needs none. Empty if it cannot run."""
+        if rule.needs_answer and not self.candidates.has_answers:
+            return []
+        if rule.needs_times and not self.has_times:
+            return []
+        if not rule.needs_score:
+            return [None]
+        return [score for score in scores if not (rule.adds_scores and self._has_negative(score))]
+
+    def require_whole_pools(self) -> None:
+        """Raises InputError for a live run."""
+        if self.ran_live:
+            raise InputError(
+                f"{self.name}: is a live run, whose policy chose what to draw and verify, so its "
+                "candidates cannot be shuffled into other pools. Record a run without `policy`."
+            )
+
+    def _has_negative(self, score: str) -> bool:
         return bool((self.candidates.draws(score).pool.score < 0).any())
 
     def live_policy(self, rules: Iterable[AnyRule] = ()) -> Policy:
@@ -127,7 +146,7 @@ class TaskSet(TaskPools):
         if policy.definition.needs_answer and not self.candidates.has_answers:
             fault = f"{self.name}: holds no answers, so {policy.name} cannot be replayed."
             advice = grading_advice(self.candidates.recording.origin.parts)
-            raise InputError(f"{fault} {advice}" if advice else fault)
+            raise InputError(f"{fault} {advice or ''}".strip())
         arms, score = policy.arms, None
         if not self.ran_live:  # A live run may never have needed one of its arms.
             for arm in arms or (None,):
@@ -156,7 +175,7 @@ class TaskSet(TaskPools):
         if self.ran_live and (not names or (policy.score and policy.score not in names)):
             return policy.score or DEFAULT_SCORE  # No candidate got as far as being verified.
         score = score_among(names, policy.score, self.name)
-        if policy.name == "weighted_vote" and self.has_negative(score):
+        if policy.definition.adds_scores and self._has_negative(score):
             refuse(
                 self.name,
                 self.candidates.recording.scores,

@@ -4,7 +4,6 @@ from collections import defaultdict
 from fractions import Fraction
 
 import numpy as np
-import polars as pl
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.candidates import Candidates
@@ -18,8 +17,7 @@ from runoff_replay.policies.step import arm_names, last_word, step
 def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
     """The picks are made again from what had ended, so that they can be held to the live ones."""
     candidates, size = task_set.candidates, len(task_set)
-    served = pl.min_horizontal("pool_size", "served_candidates").cast(pl.Int64)
-    launched = task_set.tasks.select(served).to_series().to_numpy()
+    launched = task_set.launched
     pick, right, finish = np.full(size, ABSTAIN), np.zeros(size), np.zeros(size)
     spent: dict[str, Fraction] = defaultdict(Fraction)
     latest = pick.copy()  # The pick of the last stage that has one, which stands at a deadline.
@@ -43,13 +41,12 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
                     cost[tasks] += part["known"][rows].sum(axis=1).astype(float)
         before += stage.draws
 
-    answered = pick != ABSTAIN
-    rows = np.where(answered, task_set.first_row + pick, 0)
     wall_ms = task_set.tasks["wall_ms"].to_numpy()
     return Performance(
         counted=np.ones(size, bool),
-        answered=(answered & candidates.is_answer[rows]).astype(float),
-        correct=(answered & candidates.correct[rows]).astype(float),
+        picked=(pick != ABSTAIN).astype(float),
+        answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
+        correct=task_set.picked_flags(candidates.correct, pick).astype(float),
         available=(right > 0).astype(float),
         drawn=launched.astype(float),
         lag_sensitive=np.zeros(size, bool),

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -24,7 +25,8 @@ class Performance(NamedTuple):
     """A policy on some tasks. Arrays are [task], with means over its pools."""
 
     counted: Flags  # False where the policy needs times that are unknown: ignore the rest.
-    answered: Floats
+    picked: Floats  # It did not abstain.
+    answered: Floats  # Its pick has an answer.
     correct: Floats
     available: Floats  # Some candidate that it may draw is right.
     drawn: Floats
@@ -40,6 +42,7 @@ class Performance(NamedTuple):
 class _Sums(NamedTuple):
     """Arrays are [task]. The last three are summed over `pools` pools, and stay whole numbers."""
 
+    picked: Floats
     answered: Floats
     correct: Floats
     lag_sensitive: Flags
@@ -84,11 +87,12 @@ def _summed(block: Block, played: Played) -> _Sums:
                 times = np.bincount(launched, minlength=block.correct.size)
                 paid[part] = paid.get(part, 0) + times.reshape(tasks, -1)
     return _Sums(
+        picked=by_task(picked) / pools,
         answered=by_task(block.is_answer.take(played.cell) & picked) / pools,
         correct=by_task(block.correct.take(played.cell) & picked) / pools,
         lag_sensitive=sensitive,
         pools=pools,
-        drawn=sum(by_task(drawn) for _, drawn in played.launches) + np.zeros(tasks, np.int64),
+        drawn=by_task(reduce(np.add, (drawn for _, drawn in played.launches))),
         spent={name: by_task(amounts) for name, amounts in played.spent.items()},
         paid=paid,
     )
@@ -127,6 +131,7 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             paid = np.zeros(block.correct.shape, np.int64)
             paid[own] = n
             sums = _Sums(
+                picked=np.einsum("tl->t", chance),
                 answered=np.einsum("tl,tl->t", chance, block.is_answer[own]),
                 correct=np.einsum("tl,tl->t", chance, block.correct[own]),
                 lag_sensitive=sensitive,
@@ -156,13 +161,15 @@ class _Grader:
         pick, finish = self._no_pick, self._unknown
         if recorded is not None:
             pick = np.where(recorded.cell == ABSTAIN, ABSTAIN, block.launch.take(recorded.cell))
-            finish = finish if recorded.finish is None else recorded.finish
+            if recorded.finish is not None:
+                finish = recorded.finish
         at_risk = {}
         for part, paid in sums.paid.items():
             slack = block.spend[part]["slack"]
             at_risk[part] = (slack * paid)[slack > 0].astype(float) / pools
         return Performance(
             counted=counted,
+            picked=sums.picked,
             answered=sums.answered,
             correct=sums.correct,
             available=1 - all_wrong,

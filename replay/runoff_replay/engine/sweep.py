@@ -67,15 +67,11 @@ class Sweep:
 
         Raises InputError if some task has too few candidates for one of them.
         """
+        if self.pools == "all":
+            task_set.require_whole_pools()
         if not task_set.ran_live:
             yield from self._simulated(task_set, policies)
             return
-        if self.pools == "all":
-            raise InputError(
-                f"{task_set.name}: is a live run, whose policy chose what to draw and verify, "
-                "so its candidates cannot be shuffled into other pools. "
-                "Record a run without `policy`."
-            )
         own = {policy for policy in policies if task_set.was_run_by(policy)}
         others = self._simulated(task_set, [policy for policy in policies if policy not in own])
         for policy in policies:

@@ -117,6 +117,7 @@ class Rule:
         fewest: From its parameters, the smallest n at which it differs from a simpler rule.
         needs_times: Whether it picks by the times at which candidates end.
         abstains: Whether its only gain over a simpler rule is that it can abstain.
+        adds_scores: Whether it adds scores up, so that none may be negative.
     """
 
     name: str
@@ -133,6 +134,7 @@ class Rule:
     fewest: Callable[..., int] | int = 2
     needs_times: bool = False
     abstains: bool = False
+    adds_scores: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", tuple(self.settings))

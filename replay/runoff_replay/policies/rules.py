@@ -218,6 +218,7 @@ _BUILT_IN: Final = (
         weighted_vote,
         needs_score=True,
         needs_answer=True,
+        adds_scores=True,
         says="take a vote weighted by {score}",
     ),
     Rule(

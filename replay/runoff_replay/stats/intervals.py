@@ -47,7 +47,7 @@ def paired(differences: Floats, clusters: Ints | None, margin_points: float = 0)
 
     return Difference(
         tasks=len(differences),
-        points=round(100 * float(differences.mean()), 2) + 0.0,
+        points=rounded(100 * differences.mean()),
         interval_points=in_percent(_padded(*totals, low=-1)),
         margin_points=margin_points + 0.0,
         above_margin=above(1),
@@ -130,6 +130,10 @@ def error_bound(errors: float, trials: float) -> float:
     from scipy.special import betaincinv
 
     return float(betaincinv(errors + 1, trials - errors, 0.95)) if errors < trials else 1.0
+
+
+def rounded(value: float, digits: int = 2) -> float:
+    return round(float(value), digits) + 0.0  # Adding zero turns -0.0 into 0.0.
 
 
 def in_percent(interval: Interval | None) -> Interval | None:
