@@ -44,6 +44,10 @@ def part(folder, number, task_ids, *, closed=True, markers=(), lost=None, model=
     return home
 
 
+def homes(folder, since_ns=None):
+    return [home.path for home in Folder.open(folder, since_ns).members]
+
+
 def codes(ledger):
     return {finding.code for finding in ledger.findings}
 
@@ -59,6 +63,20 @@ def test_parts_add_up_and_an_id_that_recurs_is_another_task(tmp_path_factory, pr
     assert (ledger.complete, ledger.totals.estimated_cost_usd) == (True, Decimal("0.009"))
     labels = runoff.load(folder).labels
     assert labels.select("task_id", "correct").rows() == [("a", False), ("a@3", True)]
+
+
+def test_each_part_s_newer_answers_go_to_its_own_tasks(tmp_path):
+    for number, key in ((2, "old"), (3, None), (4, "new")):
+        home = part(tmp_path, number, ["a", f"only-{number}"])
+        saved = {"task_id": "a", "candidate_id": "0", "answer": key, "answer_key": key}
+        lines = [{"format_version": 2, "extract": "number"}, saved]
+        if key:
+            (home / "answers.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    recording = runoff.load(tmp_path)
+    answered = recording.candidates.drop_nulls("answer").select("task_id", "answer_key")
+    assert answered.rows() == [("a", "old"), ("a@4", "new")]
+    stale = [f.examples for f in recording.origin.findings if f.code == "answers_out_of_date"]
+    assert stale == [("only-2",), ("only-4",)]
 
 
 def test_calls_in_flight_are_unknown_only_once_their_worker_is_dead(tmp_path):
@@ -83,7 +101,7 @@ def test_parts_that_ended_before_since_are_not_read(tmp_path):
     old, new = part(tmp_path, 2, ["a"]), part(tmp_path, 3, ["b"])
     for file in old.iterdir():
         os.utime(file, (1000, 1000))
-    assert Folder.open(tmp_path, since_ns=2000 * 10**9).homes == [new]
+    assert homes(tmp_path, since_ns=2000 * 10**9) == [new]
     with pytest.raises(runoff.InputError, match="no requests in the time"):
         Folder.open(tmp_path, since_ns=2**63)
 
@@ -95,4 +113,4 @@ def test_a_part_that_is_deleted_after_it_was_listed_is_left_out(tmp_path, monkey
     shutil.rmtree(old)
     monkeypatch.setattr("runoff_traces.service_folder.parts", lambda _: [old, new])
     assert opened.has_shrunk()
-    assert Folder.open(tmp_path).homes == Folder.open(tmp_path, since_ns=0).homes == [new]
+    assert homes(tmp_path) == homes(tmp_path, since_ns=0) == [new]

@@ -46,9 +46,12 @@ def cached(files: Sequence[Path], request: object, read: Callable[[], Recording]
 
 def _key(files: Sequence[Path], request: object) -> str | None:
     """None for files that are small, remote, or so fresh that a second change might not show."""
-    if not all(isinstance(path, Path) and path.exists() for path in files):
+    if not all(isinstance(path, Path) for path in files):
         return None
-    stats = [path.stat() for path in files]
+    try:
+        stats = [path.stat() for path in files]
+    except OSError:  # Reading the file will say what is wrong.
+        return None
     newest = max(stat.st_ctime_ns for stat in stats)
     tick_ns = 10**8 if newest % 10**9 else 2 * 10**9  # Some file systems count whole seconds.
     if sum(stat.st_size for stat in stats) < SMALLEST_BYTES or time.time_ns() - newest < tick_ns:

@@ -78,7 +78,7 @@ def blocks(path: Path, size: int = _BLOCK_BYTES) -> Iterator[bytes]:
 
 def read_bytes(path: Path) -> bytes:
     """The whole decompressed content of a file, without a UTF-8 byte order mark."""
-    with reading(path):
+    with _explained(path):
         stored = path.stat().st_size
     too_big = InputError(
         f"{path}: is over {MAX_DOCUMENT_BYTES >> 30} GiB, the limit for a file that is read whole. "

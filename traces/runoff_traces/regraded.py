@@ -4,8 +4,10 @@ Its first line says how they were made, and each other line is one candidate. Th
 of those on the spans, which never change.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Final
 
 import msgspec
 import polars as pl
@@ -14,7 +16,7 @@ from runoff_traces import run_folder
 from runoff_traces.documents import check_version, decode, decode_lines
 from runoff_traces.errors import counted
 from runoff_traces.files import read_bytes
-from runoff_traces.findings import blocking
+from runoff_traces.findings import Finding, blocking
 from runoff_traces.run_folder import Manifest
 from runoff_traces.tables import IDS, Recording
 from runoff_traces.vocabulary import FORMAT_VERSION, Outcome
@@ -39,6 +41,15 @@ class SavedAnswer(msgspec.Struct, frozen=True, gc=False):
     answer_key: str | None  # The hash of its key. None has no vote.
 
 
+_NEWER: Final = pl.Schema(
+    {
+        "folder": pl.UInt32(),
+        "has_new_answer": pl.Boolean(),
+        **dict.fromkeys(SavedAnswer.__struct_fields__, pl.String()),
+    }
+)
+
+
 def read_answers(folder: Path) -> tuple[Heading, list[SavedAnswer]] | None:
     """None if the run's answers were never made again. Raises InputError for a damaged file."""
     path = folder / run_folder.ANSWERS
@@ -49,41 +60,60 @@ def read_answers(folder: Path) -> tuple[Heading, list[SavedAnswer]] | None:
     return decode(first, Heading, path), list(decode_lines(rest, SavedAnswer, path, 2))
 
 
-def with_regraded_answers(recording: Recording, folder: Path) -> Recording:
-    """The recording of the run in `folder`, with the newest answers that the run has."""
-    if (saved := read_answers(folder)) is None:
+def with_regraded_answers(
+    recording: Recording, folders: Sequence[Path], written: pl.DataFrame | None = None
+) -> Recording:
+    """The recording with the newest answers that its run's folder, or its service's parts, have.
+
+    For a service, `written` has a row for each task: the position of its part in `folders` as
+    `folder`, and its `task_id` there.
+    """
+    saved = {at: found for at, folder in enumerate(folders) if (found := read_answers(folder))}
+    if not saved:
         return recording
-    heading, answers = saved
+    if written is None:
+        written = recording.tasks.select("task_id", folder=pl.lit(0, pl.UInt32))
+    key = ["folder", *IDS]
     newer = pl.DataFrame(
-        [msgspec.structs.astuple(answer) for answer in answers],
-        schema=dict.fromkeys(SavedAnswer.__struct_fields__, pl.String),
+        [
+            (at, heading.has_new_answers, *msgspec.structs.astuple(answer))
+            for at, (heading, answers) in saved.items()
+            for answer in answers
+        ],
+        schema=_NEWER,
         orient="row",
-    ).unique(IDS, keep="last")
-    candidates = recording.candidates.join(
-        newer.with_columns(is_newer=True), IDS, "left", suffix="_newer", maintain_order="left"
-    )
-    findings = recording.origin.findings
-    succeeded = pl.col("outcome") == Outcome.SUCCESS.value
-    later = candidates.filter(succeeded, pl.col("is_newer").is_null())
-    if later.height:
-        stale = blocking(
-            "answers_out_of_date",
-            f"{folder} gained {counted(later.height, 'candidate')} after it was last graded, "
-            "so its answers were not all found in the same way.",
-            later.height,
-            later["task_id"].unique(maintain_order=True),
-            fix=f"Run `runoff grade {folder}` again.",
-        )
-        findings += (stale,)
-    replaced = ["answer", "answer_key"] if heading.has_new_answers else ["answer_key"]
+    ).unique(key, keep="last")
+    candidates = recording.candidates
+    asked = written[candidates["task"]].with_columns(candidates["candidate_id"])
+    newer = asked.join(newer, key, "left", maintain_order="left")
+    is_regraded = newer["has_new_answer"].is_not_null()
+    succeeded = candidates["outcome"] == Outcome.SUCCESS.value
+    later = asked.filter(succeeded & ~is_regraded & asked["folder"].is_in(list(saved)))
+    stale = [
+        _out_of_date(folders[own["folder"][0]], own["task_id"])
+        for own in later.partition_by("folder")
+    ]
     candidates = candidates.with_columns(
-        pl.when("is_newer").then(f"{name}_newer").otherwise(name).alias(name) for name in replaced
+        answer=pl.when(newer["has_new_answer"]).then(newer["answer"]).otherwise("answer"),
+        answer_key=pl.when(is_regraded).then(newer["answer_key"]).otherwise("answer_key"),
     )
-    manifests = tuple(_made_as(heading, manifest) for manifest in recording.origin.manifests)
-    return replace(
-        recording,
-        candidates=candidates.select(recording.candidates.columns),
-        origin=replace(recording.origin, findings=findings, manifests=manifests),
+    heading, _ = saved[max(saved)]
+    origin = replace(
+        recording.origin,
+        findings=(*recording.origin.findings, *stale),
+        manifests=tuple(_made_as(heading, manifest) for manifest in recording.origin.manifests),
+    )
+    return replace(recording, candidates=candidates, origin=origin)
+
+
+def _out_of_date(folder: Path, task_ids: pl.Series) -> Finding:
+    return blocking(
+        "answers_out_of_date",
+        f"{folder} gained {counted(len(task_ids), 'candidate')} after it was last graded, "
+        "so its answers were not all found in the same way.",
+        len(task_ids),
+        task_ids.unique(maintain_order=True),
+        fix=f"Run `runoff grade {folder}` again.",
     )
 
 

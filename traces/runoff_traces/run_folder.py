@@ -4,6 +4,7 @@ Each process that writes to a run is a *segment* with span and marker files of i
 torn by a crash is always the last in its file and nothing is ever appended after it.
 """
 
+import re
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -22,6 +23,8 @@ POLICIES: Final = "policies.json"
 SOURCES: Final = "sources.json"  # Fingerprints of the files and constants that the eval used.
 PROMPTS: Final = "prompts.json"  # Private, like the outputs.
 LOCK: Final = ".lock"
+_FIXED_NAMES: Final = (MANIFEST, LABELS, PRICES, OUTPUTS, ANSWERS, POLICIES, SOURCES, PROMPTS)
+_OF_SEGMENT: Final = re.compile(r"spans.*\.jsonl.*|started.*\.jsonl")
 
 
 def span_file(folder: Path, segment: int) -> Path:
@@ -39,8 +42,7 @@ def belongs_to_run(path: Path) -> bool:
 
 def is_run_file(path: Path) -> bool:
     """Whether a path has a name that runs use."""
-    own = (MANIFEST, LABELS, PRICES, OUTPUTS, ANSWERS, POLICIES, SOURCES, PROMPTS)
-    return path.name in own or path.match("spans*.jsonl*") or path.match("started*.jsonl")
+    return path.name in _FIXED_NAMES or bool(_OF_SEGMENT.fullmatch(path.name))
 
 
 class Label(msgspec.Struct, frozen=True, gc=False):

@@ -191,11 +191,7 @@ def _read(found: _Found, own_labels: bool, executor: Executor | None) -> Recordi
         digests = background.submit(lambda: {path: sha256(path) for path in files})
         runs = _each_run(found, own_labels, executor)
         hashes = _hashes("traces", digests.result())
-    labelled = {
-        run.origin.label_files[0]: run.origin.input_sha256["labels"]
-        for run in runs.values()
-        if run.origin.label_files and "labels" in run.origin.input_sha256
-    }
+    labelled = {path: sha256(path) for run in runs.values() for path in run.origin.label_files}
     recording = combine(listed(found.sources, 3), runs)
     origin = replace(
         recording.origin,
@@ -244,7 +240,7 @@ def _runs_in_spans(found: _Found, executor: Executor | None) -> Iterator[_Run]:
                 names=names,
                 has_outputs=bool(output_folders(home)),
             )
-            recording = with_task_metadata(with_regraded_answers(recording, home), home)
+            recording = with_task_metadata(with_regraded_answers(recording, [home]), home)
             yield _of_part(recording, part), home / run_folder.LABELS
         else:
             name = f"{listed(files, 1)}#{run}"

@@ -1,6 +1,7 @@
 """What every span has, whatever its attributes: its ids, its name and its times."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,10 +13,17 @@ from runoff_traces.otlp_json import STATUS_ERROR, Span
 from runoff_traces.spans.columns import COLUMNS, COUNT, FLAG, TEXT, WORD
 
 
-def flatten_markers(
-    place: object, markers: Sequence[Marker], run: str, segment: int
-) -> pl.DataFrame:
+class Markers(NamedTuple):
+    """Some of the start markers of one segment."""
+
+    run: str
+    segment: int
+    lines: list[Marker]
+
+
+def flatten_markers(place: object, blocks: Sequence[Markers]) -> pl.DataFrame:
     """Start markers as the spans that they would have become, without an end."""
+    markers = [marker for block in blocks for marker in block.lines]
     fields = {name: [getattr(m, name) for m in markers] for name in Marker.__struct_fields__}
     requests = pl.Series(fields.pop("request"), dtype=pl.UInt16, strict=False)
     ids = {n: _ids(place, pl.Series(n, fields.pop(f"{n}_id"), TEXT)) for n in ("trace", "span")}
@@ -32,8 +40,8 @@ def flatten_markers(
         start_ns=starts,
         end_ns=pl.lit(None, pl.Int64),
         failed=False,
-        run=pl.lit(run, WORD),
-        segment=pl.lit(segment, COUNT),
+        run=pl.Series([block.run for block in blocks for _ in block.lines], dtype=WORD),
+        segment=pl.Series([block.segment for block in blocks for _ in block.lines], dtype=COUNT),
         outcome=pl.lit(v.Outcome.UNFINISHED.value, COLUMNS["outcome"][1]),
     )
 

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Final, Self
 
 import polars as pl
 
@@ -16,9 +16,12 @@ from runoff_traces.findings import Finding, gap, note
 from runoff_traces.markers import Marker
 from runoff_traces.run_folder import Manifest, Segment
 from runoff_traces.service_folder import Lost
-from runoff_traces.spans.fields import flatten_markers
+from runoff_traces.spans.fields import Markers, flatten_markers
 from runoff_traces.spans.partitions import SegmentCounts
 from runoff_traces.tables import Origin, PriceDocument
+
+_SPAN_FILE: Final = re.compile(r"spans.*\.jsonl(\.gz)?")
+_MARKERS_AT_ONCE: Final = 30_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +31,18 @@ class Home:
     path: Path
     manifest: Manifest
     lost: Lost
+    files: tuple[Path, ...]  # Those on which the recording depends.
     is_being_served: bool = False
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        manifest = run_folder.read_manifest(path)
+        files = sorted(filter(_is_recorded, path.iterdir()), key=lambda file: file.name)
+        return cls(path, manifest, service_folder.read_lost(path), tuple(files))
+
+    @property
+    def last_segment(self) -> Segment:
+        return self.manifest.segments[-1]
 
     def found(self, counts: SegmentCounts, segment: Segment) -> int:
         return counts[self.manifest.run_id, segment.number]
@@ -58,10 +72,8 @@ class Folder:
         Raises InputError for a malformed manifest, or if that leaves nothing.
         """
         if not service_folder.is_service(path):
-            manifest = run_folder.read_manifest(path)
-            return cls(
-                path, manifest.run_id, (Home(path, manifest, service_folder.read_lost(path)),)
-            )
+            home = Home.open(path)
+            return cls(path, home.manifest.run_id, (home,))
         parts = list(_parts(path, since_ns))
         if not parts:
             when = "yet" if since_ns is None else "in the time that `since` gives"
@@ -70,29 +82,34 @@ class Folder:
 
     def has_shrunk(self) -> bool:
         """Whether a service has deleted an old part since it was opened, so a read is unsound."""
-        return self.is_service and any(map(_is_gone, self.homes))
+        return self.is_service and any(_is_gone(home.path) for home in self.members)
 
     @property
     def manifest(self) -> Manifest:
         """That of the run, or of a service's newest part."""
         return self.members[-1].manifest
 
-    @property
-    def homes(self) -> list[Path]:
-        return [home.path for home in self.members]
-
     def files(self) -> list[Path]:
         """Every file on which the recording depends."""
-        inside = (file for home in self.homes for file in home.glob("*"))
-        return sorted(
-            f for f in inside if run_folder.is_run_file(f) or f.name == service_folder.LOST
-        )
+        return [file for home in self.members for file in home.files]
 
     def span_files(self) -> list[Path]:
-        return [file for file in self.files() if re.fullmatch(r"spans.*\.jsonl(\.gz)?", file.name)]
+        return [file for file in self.files() if _SPAN_FILE.fullmatch(file.name)]
 
     def markers(self, counts: SegmentCounts) -> Iterator[pl.DataFrame]:
         """The markers of each segment that may have left a call without a span."""
+        blocks: list[Markers] = []
+        count = 0
+        for block in self._marker_blocks(counts):
+            blocks.append(block)
+            count += len(block.lines)
+            if count >= _MARKERS_AT_ONCE:
+                yield flatten_markers(self.path, blocks)
+                blocks, count = [], 0
+        if count:
+            yield flatten_markers(self.path, blocks)
+
+    def _marker_blocks(self, counts: SegmentCounts) -> Iterator[Markers]:
         for home in self.members:
             for segment in home.manifest.segments:
                 path = run_folder.marker_file(home.path, segment.number)
@@ -100,19 +117,19 @@ class Folder:
                     continue
                 for line, block in line_blocks(path):
                     if not is_torn(block):  # A torn marker's call was never made.
-                        markers = decode_lines(block, Marker, path, line)
-                        yield flatten_markers(path, markers, home.manifest.run_id, segment.number)
+                        lines = decode_lines(block, Marker, path, line)
+                        yield Markers(home.manifest.run_id, segment.number, lines)
 
     def origin(self, counts: SegmentCounts) -> Origin:
         findings = [finding for home in self.members for finding in _losses(home, counts)]
         findings += self._service_state() if self.is_service else self._run_state()
-        prices = (home / run_folder.PRICES for home in self.homes)
+        prices = (file for file in self.files() if file.name == run_folder.PRICES)
         policies = self.path / run_folder.POLICIES
         return Origin(
             name=str(self.path),
             kind=self.manifest.kind,
             findings=tuple(findings),
-            prices=tuple(PriceDocument(str(p), read_bytes(p)) for p in prices if p.exists()),
+            prices=tuple(PriceDocument(str(p), read_bytes(p)) for p in prices),
             policies=policies if policies.exists() else None,
             manifests=tuple(home.manifest for home in self.members),
         )
@@ -129,7 +146,7 @@ class Folder:
 
     def _service_state(self) -> Iterator[Finding]:
         """A killed worker is no gap by itself, as its markers show what it had in flight."""
-        unclosed = [home for home in self.members if not home.manifest.segments[-1].closing]
+        unclosed = [home for home in self.members if not home.last_segment.closing]
         if any(home.is_being_served for home in unclosed):
             said = f"{self.path} is still being written. The calls in flight now are left out."
             yield note("still_open", said)
@@ -174,12 +191,17 @@ def _is_gone(part: Path) -> bool:
     return not (part / run_folder.MANIFEST).exists()
 
 
+def _is_recorded(file: Path) -> bool:
+    return run_folder.is_run_file(file) or file.name == service_folder.LOST
+
+
 def _part(path: Path) -> Home:
-    # The lock comes first, so that a part that closes in between is not taken for a killed one.
-    is_locked = _is_locked(path)
-    manifest = run_folder.read_manifest(path)
-    is_open = is_locked and not manifest.segments[-1].closing
-    return Home(path, manifest, service_folder.read_lost(path), is_open)
+    home = Home.open(path)
+    if home.last_segment.closing:
+        return home
+    if _is_locked(path):
+        return replace(home, is_being_served=True)
+    return Home.open(path)  # It may have closed since, and must not be taken for a killed one.
 
 
 def _is_locked(part: Path) -> bool:
