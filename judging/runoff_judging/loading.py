@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from runoff_harness.spec.eval_file import code_provenance, import_file
 from runoff_harness.spec.functions import check_signature
-from runoff_harness.usage.call import Limits
+from runoff_harness.usage.bounds import Limits
 from runoff_judging.cases import Case
 from runoff_judging.judges import Judge
 from runoff_judging.padding import filler

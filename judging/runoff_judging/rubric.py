@@ -8,7 +8,8 @@ import msgspec
 
 from runoff_harness.endpoint.client import Endpoint
 from runoff_harness.endpoint.completion import response_format
-from runoff_harness.usage.call import Call, Limits
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.call import Call
 from runoff_judging.cases import Case, Example, Slot, Verdict
 from runoff_judging.judges import Judge
 from runoff_traces.errors import InputError

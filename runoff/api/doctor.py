@@ -7,9 +7,11 @@ from anyio.from_thread import start_blocking_portal
 from runoff.options.declare import with_options
 from runoff.options.doctor import DoctorOptions
 from runoff.options.endpoint import headers_of
-from runoff_harness.endpoint.client import Endpoint, EndpointError
-from runoff_harness.endpoint.completion import Completion, UnusableReply
+from runoff_harness.answers.errors import UnusableReply
+from runoff_harness.endpoint.client import Endpoint
+from runoff_harness.endpoint.completion import Completion
 from runoff_harness.endpoint.doctor import Checkup, examine
+from runoff_harness.endpoint.refusals import EndpointError
 
 __all__ = ["Checkup", "Completion", "Endpoint", "EndpointError", "UnusableReply", "doctor"]
 

@@ -10,7 +10,8 @@ from runoff.options.record import RecordOptions
 from runoff.options.rotation import rotation_of
 from runoff_harness.recording import wrapping
 from runoff_harness.recording.wrapping import generation, label, pick, task, verification
-from runoff_harness.usage.call import Call, Limits
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.call import Call
 
 __all__ = ["Call", "Limits", "generation", "label", "pick", "record", "task", "verification"]
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import runoff
-from runoff_harness.running.candidates import Candidate, Progress
+from runoff_harness.running.caller import Progress
+from runoff_harness.running.candidates import Candidate
 from runoff_harness.running.early_checks import EarlyChecks
 from runoff_replay.data.candidates import Candidates
 from runoff_traces.vocabulary import FinishReason

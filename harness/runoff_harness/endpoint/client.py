@@ -7,11 +7,11 @@ from typing import Any, Final, Self, TypeVar
 
 import msgspec
 
+from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.endpoint.address import Address
 from runoff_harness.endpoint.completion import (
     Completion,
     ReplyChoice,
-    UnusableReply,
     choices_of,
     joined,
     response_format,
@@ -26,8 +26,6 @@ from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire.bodies import parsed
 from runoff_traces.errors import InputError
 from runoff_traces.vocabulary import MAX_TOKENS
-
-__all__ = ["Endpoint", "EndpointError", "Prompt"]
 
 T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]

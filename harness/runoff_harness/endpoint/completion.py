@@ -7,8 +7,7 @@ from typing import Any, Final, TypeVar
 
 import msgspec
 
-from runoff_harness.answers.errors import AbortedReply
-from runoff_harness.answers.errors import UnusableReply as UnusableReply
+from runoff_harness.answers.errors import AbortedReply, UnusableReply
 from runoff_harness.answers.reasoning import conclusion
 from runoff_traces.errors import InputError
 

@@ -9,8 +9,10 @@ import anyio
 import msgspec
 
 from runoff_accounting.catalogue import freeze_prices
-from runoff_harness.endpoint.client import Endpoint, EndpointError
-from runoff_harness.endpoint.completion import ReplyChoice, UnusableReply, joined, response_format
+from runoff_harness.answers.errors import UnusableReply
+from runoff_harness.endpoint.client import Endpoint
+from runoff_harness.endpoint.completion import ReplyChoice, joined, response_format
+from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.counts import Usage
 from runoff_traces.documents import Result

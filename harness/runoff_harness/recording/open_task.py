@@ -12,7 +12,8 @@ from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.tasks import identifier
-from runoff_harness.usage.call import Call, Limits
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.call import Call
 from runoff_traces import vocabulary as v
 from runoff_traces.errors import InputError, listed
 from runoff_traces.vocabulary import Role

@@ -20,8 +20,7 @@ from runoff_harness.recording.service import Rotation, service_recording
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import checked_task, identifier
-from runoff_harness.usage.bounds import NO_LIMITS
-from runoff_harness.usage.call import Limits
+from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_traces import vocabulary as v
 from runoff_traces.errors import InputError, WriteError, counted
 from runoff_traces.run_folder import Label

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Final
 
 from runoff_harness.running.pacing import Changes
-from runoff_harness.usage.call import Limits
+from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.pricing import Pricing
 from runoff_harness.usage.request import Request

@@ -16,8 +16,6 @@ from runoff_harness.spec.functions import awaitable
 from runoff_harness.usage.bounds import NO_LIMITS
 from runoff_traces.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason, Role
 
-__all__ = ["Candidate", "Progress", "Steps"]
-
 
 class Candidate(Struct):
     index: int

@@ -43,6 +43,7 @@ class EarlyChecks:
         for candidate in candidates:
             if self._count(candidate, labels.get(candidate.id)):
                 pools[candidate.arm].append(candidate)
+        self._tally.has_arms |= len(pools) > 1
         for pool in pools.values():
             self._count_pool(task_id, pool, labels)
         self._tasks += 1

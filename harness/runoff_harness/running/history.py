@@ -11,7 +11,8 @@ import msgspec
 from runoff_exporters.line_file import json_line
 from runoff_harness.recording.failures import ACCOUNT_STATUSES
 from runoff_harness.recording.library_spans import models
-from runoff_harness.running.candidates import Candidate, Progress
+from runoff_harness.running.caller import Progress
+from runoff_harness.running.candidates import Candidate
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.id_set import IdSet
 from runoff_traces import run_folder

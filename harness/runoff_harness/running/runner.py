@@ -33,8 +33,6 @@ from runoff_traces.errors import RunError, counted
 from runoff_traces.findings import Finding, warning
 from runoff_traces.run_folder import MANIFEST, Plan, Prompts
 
-__all__ = ["Sampling", "dry_run", "run"]
-
 
 class _Run:
     """A run that has been checked, and has not yet touched its folder."""

@@ -8,7 +8,7 @@ import anyio
 
 from runoff_harness.running.budget import Budget, Reservation
 from runoff_harness.running.pacing import Changes, RateLimit, Slots
-from runoff_harness.usage.call import Limits
+from runoff_harness.usage.bounds import Limits
 
 
 class Throttle:

@@ -23,8 +23,9 @@ from runoff_harness.serving.answering import pricing_for, shared_budget
 from runoff_harness.serving.app import App
 from runoff_harness.serving.chat import chat_task
 from runoff_harness.serving.gateway import Gateway
-from runoff_harness.spec.evaluation import Evaluation, Limits
+from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import Options, whole
+from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
 from runoff_traces.errors import InputError, counted

@@ -10,11 +10,13 @@ from typing import Any, Final, NamedTuple
 
 import msgspec
 
+from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.answers.method import Method
-from runoff_harness.endpoint.client import Endpoint, EndpointError, checked_settings
-from runoff_harness.endpoint.completion import UnusableReply, choices_of, joined
+from runoff_harness.endpoint.client import Endpoint, checked_settings
+from runoff_harness.endpoint.completion import choices_of, joined
 from runoff_harness.endpoint.no_code import endpoint_evaluation
 from runoff_harness.endpoint.prompts import Template
+from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.serving.api_errors import ApiError
 from runoff_harness.serving.replies import whole_reply
 from runoff_harness.spec.evaluation import Evaluation, Task

@@ -12,8 +12,6 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_traces.findings import Finding
 
-__all__ = ["Arm", "Evaluation", "HasProvenance", "Limits", "Task"]
-
 
 class HasProvenance(ABC):
     """Something that an eval file holds, such as an endpoint, whose settings decide its answers."""

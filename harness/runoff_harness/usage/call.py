@@ -15,8 +15,6 @@ from runoff_traces.errors import InputError
 from runoff_traces.finish_reasons import finish_reason
 from runoff_traces.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason
 
-__all__ = ["Call", "Limits"]
-
 
 class Call(Sender):
     """One attempt at a generation or a verification.

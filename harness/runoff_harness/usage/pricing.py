@@ -18,8 +18,8 @@ from runoff_accounting.prices import (
     changed_models,
     read_prices,
 )
-from runoff_harness.usage.call import Limits
-from runoff_harness.usage.replies import Usage
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.counts import Usage
 from runoff_traces.errors import InputError, listed
 from runoff_traces.files import write_atomically
 from runoff_traces.service_tiers import tier_named

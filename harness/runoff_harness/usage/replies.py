@@ -20,8 +20,6 @@ from runoff_traces.errors import InputError
 from runoff_traces.finish_reasons import finish_reason
 from runoff_traces.vocabulary import MAX_TOKENS, FinishReason
 
-__all__ = ["LONGEST_NAME", "Charged", "Reply", "Usage", "UsageMeter"]
-
 LONGEST_NAME: Final = 200
 _MOST_CHOICES: Final = 4096
 # The tools that OpenAI's Responses API charges for by the call. None has no unit.
