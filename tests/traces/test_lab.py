@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import pytest
@@ -25,7 +26,9 @@ def read_a_task_at_a_time(monkeypatch):
 def test_slices_change_no_table_and_hide_no_repeated_task(tmp_path, monkeypatch, kind):
     whole = runoff.load(saved(tmp_path, kind))
     read_a_task_at_a_time(monkeypatch)
-    sliced = runoff.load(saved(tmp_path, kind))
+    path = saved(tmp_path, kind)
+    path.write_bytes(gzip.compress(b"\xef\xbb\xbf" + path.read_bytes()))
+    sliced = runoff.load(path)
     for name in ("tasks", "candidates", "scores", "calls"):
         assert_frame_equal(getattr(sliced, name), getattr(whole, name))
     with pytest.raises(runoff.InputError, match="task q1 is repeated"):

@@ -73,6 +73,7 @@ def test_files_without_model_calls_say_so(shared, name, message):
         runoff.load(shared / "data/traces" / name)
 
 
+@pytest.mark.integration  # Importing Inspect takes seconds.
 def test_an_inspect_log_holds_the_same_samples_as_its_table(shared):
     folder = shared / "data/traces/smollm2"
     log = runoff.load(folder / "inspect-arithmetic.eval")

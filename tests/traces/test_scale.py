@@ -4,9 +4,10 @@ import time
 
 import fsspec
 import pytest
+from polars.testing import assert_frame_equal
 
 import runoff
-from runoff_traces import cache, sources
+from runoff_traces import cache, documents, sources
 from runoff_traces.spans import reading, runs
 from tests.traces.build import best_of_two, lines, write
 
@@ -22,9 +23,19 @@ def source(tmp_path, monkeypatch):
 
 
 def test_a_second_read_comes_from_the_cache_and_is_equal(source, monkeypatch):
-    first = runoff.account(source).to_dict()
+    first = runoff.load(source)
     monkeypatch.setattr(sources, "read_runs", None)
-    assert runoff.account(source).to_dict() == first
+    second = runoff.load(source)
+    for name in ("tasks", "candidates", "scores", "calls"):
+        assert_frame_equal(getattr(second, name), getattr(first, name))
+    assert (second.labels, second.origin) == (None, first.origin)
+
+
+def test_a_result_is_the_same_when_its_rows_are_written_in_slices(tmp_path, monkeypatch):
+    ledger = runoff.account(write(tmp_path, [s for n in range(7) for s in best_of_two(f"q{n}")]))
+    whole = ledger.to_json()
+    monkeypatch.setattr(documents, "_ROWS_AT_ONCE", 1)
+    assert ledger.to_json() == whole
 
 
 def test_a_change_that_keeps_the_size_and_the_modification_time_is_seen(source):
@@ -60,6 +71,7 @@ def test_the_cache_drops_its_oldest_entries_past_its_limit(source, tmp_path, mon
     assert kept != first
 
 
+@pytest.mark.integration  # Starting the processes takes seconds.
 def test_reading_on_every_core_gives_the_same_ledger(tmp_path, monkeypatch):
     path = write(tmp_path, [span for number in range(6) for span in best_of_two(f"q{number}")])
     alone = runoff.account(path).to_dict()

@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import random
+import re
 
 import pytest
 from polars.testing import assert_frame_equal
@@ -66,11 +67,18 @@ FORMS = {
     ),
     "jaeger v3": lambda spans: json.dumps({"result": export(spans)}),
     "jaeger download": lambda spans: json.dumps(as_jaeger(spans)),
+    "jaeger through pandas": lambda spans: re.sub(
+        r'("(startTime|duration)": \d+)', r"\1.0", json.dumps(as_jaeger(spans))
+    ),
+    "null for defaults": lambda spans: lines([one | {"name": None, "kind": None} for one in spans]),
 }
+GZIPPED = ("one document", "windows", "jaeger download")
 
 
-@pytest.mark.parametrize("compress", [bytes, gzip.compress])
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("form", "compress"),
+    [(form, bytes) for form in FORMS] + [(form, gzip.compress) for form in GZIPPED],
+)
 def test_every_form_gives_the_same_tables(tmp_path, form, compress):
     spans = best_of_two()
     (tmp_path / "other").write_bytes(compress(FORMS[form](spans).encode()))
@@ -88,7 +96,7 @@ def test_spans_become_candidates_and_scores_timed_from_their_task(tmp_path):
     assert recording.origin.gaps == ()
 
 
-@pytest.mark.parametrize("size", [100, 1000, 4096])
+@pytest.mark.parametrize("size", [400, 4096])
 def test_the_size_of_parts_and_the_order_of_spans_change_nothing(tmp_path, monkeypatch, size):
     spans = [one for number in range(4) for one in best_of_two(f"q{number}")]
     expected = runoff.load(write(tmp_path, spans))

@@ -10,7 +10,9 @@ from polars.testing import assert_frame_equal
 
 import runoff
 from runoff import InputError
+from runoff_traces.formats import recognise
 from runoff_traces.mapping import Names
+from runoff_traces.readers import inspect_log
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.readers.tasks import TaskFile
 from runoff_traces.sources import read_content
@@ -303,3 +305,26 @@ def test_a_verifiers_call_is_charged_to_the_policies_that_use_its_score(tmp_path
     vote, best = runoff.replay(path, policy=["vote", "proxy"], n=2).to_dict()["rows"]
     assert (vote["policy_cost_usd"], vote["latency_p50_ms"]) == ("2", 100)
     assert (best["policy_cost_usd"], best["latency_p50_ms"]) == ("2.25", 130)
+
+
+def test_indented_objects_are_rows_and_a_fault_in_them_has_its_line(tmp_path):
+    indented = "\n".join(json.dumps(row, indent=2) for row in ROWS.to_dicts())
+    assert runoff.load(saved(tmp_path, indented)).candidates.height == 3
+    with pytest.raises(InputError, match="line 10: JSON is malformed"):
+        runoff.load(
+            saved(
+                tmp_path, indented.replace('{\n  "task_id": "q1",\n  "candidate_id": "b"', "{\n,")
+            )
+        )
+
+
+def test_a_score_of_nan_does_not_hide_that_a_file_is_an_inspect_log(tmp_path):
+    log = {"version": 2, "eval": {}, "samples": [{"metadata": {"score": math.nan}}]}
+    assert recognise(saved(tmp_path, json.dumps(log, indent=2))) is inspect_log.READER
+
+
+def test_a_run_s_labels_keep_their_ids_exactly_and_the_last_one_counts(tmp_path):
+    (tmp_path / "run.json").touch()
+    rows = [{"task_id": " q", "candidate_id": "0", "correct": label} for label in (True, False)]
+    (path := tmp_path / "labels.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    assert read_labels(path).rows() == [(" q", "0", False)]

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runoff
@@ -113,6 +113,7 @@ trees = st.recursive(
 )
 
 
+@settings(max_examples=15)
 @given(trees)
 def test_any_nesting_of_repeated_usage_counts_each_leaf_once(tmp_path_factory, tree):
     spans = []

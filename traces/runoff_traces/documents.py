@@ -14,8 +14,11 @@ from runoff_traces.findings import Finding
 
 T = TypeVar("T")
 
+UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+INDENTED = re.compile(rb"\s*[\[{] *\r?\n")  # How JSON begins that has a value on each line.
+
 _ROWS_AT_ONCE = 5_000
-_BYTE_OFFSET = re.compile(r" \(byte (\d+)\)")
+_BYTE_OFFSET = re.compile(r" \(byte (\d+)\)$")
 _NOT_FINITE = re.compile(rb"-?(NaN|Infinity|nfinity)")
 
 
@@ -28,25 +31,10 @@ def decode(
 
     Raises InputError naming the place, and the line or JSON path of the fault.
     """
-    where = place if line is None else f"{place} line {line}"
     try:
         return msgspec.json.decode(content, type=shape, strict=strict)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}.") from None
-    except msgspec.DecodeError as error:
-        reason = str(error)
-        if found := _BYTE_OFFSET.search(reason):
-            offset = int(found[1])
-            faulty_line = (line or 1) + content.count(b"\n", 0, offset)
-            where = f"{place} line {faulty_line}"
-            reason = _BYTE_OFFSET.sub("", reason)
-            if _NOT_FINITE.match(content, offset):
-                reason = "numbers must be finite, and this is NaN or Infinity"
-        raise InputError(f"{where}: {reason}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{where}: is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise InputError(f"{where}: is nested too deeply; the limit is about 1,000.") from None
+    except UNDECODABLE as error:
+        raise _explained(error, content, place, line) from None
 
 
 def decode_lines(
@@ -55,12 +43,31 @@ def decode_lines(
     """Parse JSON lines, of which the first is `line`. Raises InputError naming the faulty one."""
     try:
         return msgspec.json.Decoder(shape, strict=strict).decode_lines(content)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return [
-            decode(text, shape, place, number, strict=strict)
-            for number, text in enumerate(content.split(b"\n"), line)
-            if text.strip()
-        ]
+    except UNDECODABLE as error:
+        if INDENTED.match(content):  # No line of it is whole, so none can be blamed for that.
+            raise _explained(error, content, place, line) from None
+    return [
+        decode(text, shape, place, number, strict=strict)
+        for number, text in enumerate(content.split(b"\n"), line)
+        if text.strip()
+    ]
+
+
+def _explained(error: Exception, content: bytes, place: object, line: int | None) -> InputError:
+    where = place if line is None else f"{place} line {line}"
+    reason = str(error)
+    if isinstance(error, UnicodeDecodeError):
+        reason = "is not UTF-8 text. Save it as UTF-8"
+    elif isinstance(error, RecursionError):
+        reason = "is nested too deeply; the limit is about 1,000"
+    elif found := _BYTE_OFFSET.search(reason):
+        offset = int(found[1])
+        faulty_line = (line or 1) + content.count(b"\n", 0, offset)
+        where = f"{place} line {faulty_line}"
+        reason = reason[: found.start()]
+        if _NOT_FINITE.match(content, offset):
+            reason = "numbers must be finite, and this is NaN or Infinity"
+    return InputError(f"{where}: {reason}.")
 
 
 def is_torn(content: bytes) -> bool:

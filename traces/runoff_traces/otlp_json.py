@@ -59,8 +59,8 @@ class Span(msgspec.Struct, gc=False, rename="camel", omit_defaults=True):
     trace_id: str
     span_id: str
     parent_span_id: str | None = None
-    name: str = ""
-    kind: int | str = 0
+    name: str | None = ""
+    kind: int | str | None = 0
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
     attributes: tuple[Attribute, ...] | None = None

@@ -59,12 +59,12 @@ _SHAPE: Final[Any] = _Reply | list[_Trace]
 
 def parse_jaeger(path: Path, content: bytes) -> list[ResourceSpans]:
     """Raises InputError if the file is malformed, or is a reply in which Jaeger reports a fault."""
-    reply = decode(content, _SHAPE, path)
+    reply = decode(content, _SHAPE, path, strict=False)
     if isinstance(reply, list):
         reply = _Reply(reply)
     if reply.errors:
         raise InputError(f"{path}: Jaeger answered with an error: {reply.errors[0].get('msg')}.")
-    traces = [decode(content, _Trace, path)] if reply.data is None else reply.data
+    traces = [decode(content, _Trace, path, strict=False)] if reply.data is None else reply.data
     found = []
     for trace in traces:
         resources = {name: _resource(process) for name, process in trace.processes.items()}

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
-from runoff_traces.documents import decode, decode_lines, is_torn
+from runoff_traces.documents import INDENTED, decode, decode_lines, is_torn
 from runoff_traces.errors import InputError
 from runoff_traces.files import head, line_blocks, read_bytes
 
@@ -27,7 +27,9 @@ class JsonRows:
 
     def __init__(self, path: Path, *, may_be_torn: bool = False) -> None:
         self._path, self._may_be_torn = path, may_be_torn
-        self._is_array = head(path).lstrip().startswith(b"[")
+        start = head(path)
+        self._is_array = start.lstrip().startswith(b"[")
+        self._is_indented = bool(INDENTED.match(start))
 
     def __iter__(self) -> Iterator[Record]:
         for batch in self.batches():
@@ -37,13 +39,16 @@ class JsonRows:
         if self._is_array:
             yield as_python_wrote(decode, read_bytes(self._path), list[Record], self._path)
             return
+        if self._is_indented:  # As jq prints objects. No block of lines is sure to be whole.
+            yield as_python_wrote(decode_lines, read_bytes(self._path), Record, self._path, 1)
+            return
         for line, block in line_blocks(self._path, _BATCH_BYTES):
             if not (self._may_be_torn and is_torn(block)):
                 yield as_python_wrote(decode_lines, block, Record, self._path, line)
 
     def locate(self, row: int) -> str:
         """Where an object is in the file. It takes a slow search, so it is only for errors."""
-        if self._is_array:
+        if self._is_array or self._is_indented:
             return f"item {row + 1}"
         filled = (
             number

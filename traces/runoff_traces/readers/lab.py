@@ -12,7 +12,7 @@ import polars as pl
 
 from runoff_traces.assembly import assemble, refuse, repeated, with_fan_out
 from runoff_traces.combine import concatenate
-from runoff_traces.documents import decode, encode
+from runoff_traces.documents import UNDECODABLE, decode, encode
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.files import read_bytes, read_ranges
 from runoff_traces.findings import Finding, gap
@@ -298,7 +298,7 @@ def _batches(path: Path, batches: Sequence[range], shape: type[T]) -> Iterator[l
         array = b"[%b]" % content
         try:
             tasks = decoder.decode(array)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except UNDECODABLE:
             tasks = []
             for number, raw in enumerate(decode(array, list[msgspec.Raw], path), done + 1):
                 name = decode(bytes(raw), _Named, f"{path}, task {number}").id

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from runoff_traces.documents import decode
+from runoff_traces.documents import UNDECODABLE, decode
 from runoff_traces.errors import InputError
 from runoff_traces.files import head, line_blocks, read_bytes
 from runoff_traces.mapping import Names
@@ -67,7 +67,7 @@ def _as_runoff_wrote(path: Path) -> pl.DataFrame | None:
     for _, block in line_blocks(path):
         try:
             labels = decoder.decode_lines(block)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except UNDECODABLE:
             return None
         columns = {name: list(map(attrgetter(name), labels)) for name in LABELS}
         frames.append(pl.DataFrame(columns, schema=LABELS))

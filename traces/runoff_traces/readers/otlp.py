@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.documents import decode, decode_lines, is_torn
+from runoff_traces.documents import UNDECODABLE, decode, decode_lines, is_torn
 from runoff_traces.errors import InputError
 from runoff_traces.otlp_json import Export, ResourceSpans
 
@@ -27,7 +27,7 @@ def parse_documents(path: Path, content: bytes) -> list[ResourceSpans]:
     """Parse one or more documents that run over several lines."""
     try:
         documents = msgspec.json.Decoder(_SHAPE, strict=False).decode_lines(content)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except UNDECODABLE:
         documents = [decode(content, _SHAPE, path, strict=False)]
     return _resources(path, documents)
 

@@ -16,7 +16,6 @@ from runoff_traces.errors import InputError
 from runoff_traces.files import head, line_blocks, read_bytes
 from runoff_traces.mapping import Names
 from runoff_traces.parts import Part
-from runoff_traces.readers.json_rows import as_python_wrote
 from runoff_traces.tables import Recording
 
 _FIRST_KEY: Final = re.compile(rb'\s*\[?\s*\{\s*"([^"]*)"\s*:\s*(.)', re.DOTALL)
@@ -55,7 +54,7 @@ class Glimpse:
             return {}
         if self.start.lstrip().startswith(b"["):
             with suppress(InputError):
-                items = as_python_wrote(decode, read_bytes(self.path), list[msgspec.Raw], "")
+                items = decode(_finite(read_bytes(self.path)), list[msgspec.Raw], "")
                 return _keys(bytes(items[0]))
             return {}
         line = _first_line(self.start)
@@ -71,9 +70,14 @@ def _first_line(content: bytes) -> bytes:
 
 def _keys(content: bytes) -> _Object:
     try:
-        return as_python_wrote(decode, content, _Object, "")
+        return decode(_finite(content), _Object, "")
     except InputError:
         return {}
+
+
+def _finite(content: bytes) -> bytes:
+    """Python writes NaN where JSON allows none. The format does not depend on the values."""
+    return content.replace(b"NaN", b"0").replace(b"Infinity", b"0")
 
 
 def _no_content(part: Part) -> Content:
