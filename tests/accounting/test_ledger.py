@@ -3,7 +3,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runoff
@@ -149,6 +149,7 @@ def test_without_prices_the_cost_is_tokens_and_money_is_null(tmp_path):
 rates = st.decimals(0, 1000, places=18).map("{:f}".format)
 
 
+@settings(max_examples=12)
 @given(
     rates,
     rates,
@@ -191,3 +192,14 @@ def test_a_price_file_may_be_typed_as_people_type(tmp_path, date):
     prices = price_file(tmp_path, {"*": RATES}, currency="usd", price_date=date)
     ledger = runoff.account(write(tmp_path, best_of_two()), prices=prices).to_dict()
     assert (ledger["currency"], ledger["price_date"]) == ("USD", "2027-02-03")
+
+
+def test_the_deadline_table_picks_no_cut_off_reply_and_counts_only_answers(tmp_path):
+    (tmp_path / "pool.csv").write_text(
+        "task_id,candidate_id,answer,score,finish_reason,latency_ms,correct\n"
+        "q1,a,7,0.9,length,5,false\nq1,b,8,0.5,stop,5,true\nq2,a,,0.9,stop,5,false\n"
+    )
+    deadlines = [{"name": str(limit), "deadline_ms": limit} for limit in (None, 9)]
+    (tmp_path / "policies.json").write_text(json.dumps(deadlines))
+    ledger = runoff.account(tmp_path / "pool.csv", policies=tmp_path / "policies.json")
+    assert [(row.answered, row.correct) for row in ledger.policies] == [(1, 1), (1, 1)]

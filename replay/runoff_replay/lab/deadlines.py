@@ -15,7 +15,7 @@ import msgspec
 import polars as pl
 
 from runoff_accounting.money import quotient
-from runoff_replay.data.labels import SCORED, every_label
+from runoff_replay.data.labels import SCORED, WAS_CUT_OFF, every_label
 from runoff_replay.data.scores import score_among
 from runoff_replay.engine.lag import LAGS_IN_A_DRAW, lag_finding
 from runoff_traces.documents import decode, money_text
@@ -106,7 +106,7 @@ def deadline_table(
         return (begun.cast(pl.Int64) - over).to_list()
 
     counts = zip(
-        current(reigns, "end_ms", "until_ms"),
+        current(reigns.filter("is_answer"), "end_ms", "until_ms"),
         current(reigns.filter("correct"), "end_ms", "until_ms"),
         current(reigns, "doubt_ms", "end_ms"),
         strict=True,
@@ -116,12 +116,8 @@ def deadline_table(
     for deadline, (answered, correct, sensitive) in zip(deadlines, counts, strict=True):
         limit, attempted, picks = deadline.deadline_ms, timed_tasks, best
         if limit is None:
-            attempted, answered, correct, sensitive = (
-                tasks,
-                len(best),
-                int(best["correct"].sum()),
-                0,
-            )
+            attempted, sensitive = tasks, 0
+            answered, correct = int(best["is_answer"].sum()), int(best["correct"].sum())
         elif decisions:
             picks = reigns.filter(pl.lit(float(limit)).is_between("end_ms", "until_ms", "left"))
         left_out = tasks.height - attempted.height
@@ -155,16 +151,21 @@ def _scored_candidates(recording: Recording, score: str | None) -> pl.DataFrame:
     )
     first_rows = candidates["task"].search_sorted(tasks["task"])
     rows = first_rows.gather(scores["task"]) + scores["launch"]
+    correct = every_label(recording)
+    has_answer = candidates["answer_key"].is_not_null()
+    is_answer = has_answer | correct | (not has_answer.any())
+    is_eligible = (pl.col("outcome") == Outcome.SUCCESS.value) & ~WAS_CUT_OFF
     scores = scores.select(
         "task",
         "score",
         "end_ms",
         row=rows,
-        correct=every_label(recording).gather(rows),
+        correct=correct.gather(rows),
+        is_answer=is_answer.gather(rows),
         loop_lag_ms=tasks["loop_lag_ms"].gather(scores["task"]),
     ).filter(
         tasks.select(SCORED).to_series().gather(scores["task"]),
-        (candidates["outcome"] == Outcome.SUCCESS.value).gather(rows),
+        candidates.select(is_eligible).to_series().gather(rows),
     )
     return scores.sort("task", -pl.col("score"), "row")
 
