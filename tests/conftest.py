@@ -5,9 +5,12 @@ import signal
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pytest
+import trustme
+import typer.main
 from hypothesis import settings
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -21,11 +24,31 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each core has a worker, so more threa
 gc.set_threshold(50_000)
 
 
+def is_quick(config):
+    return config.option.markexpr == "not integration"
+
+
 def pytest_ignore_collect(collection_path, config):
     """The quick tests need not import what only the integration tests use."""
-    if collection_path.name == "integration" and config.option.markexpr == "not integration":
+    if collection_path.name == "integration" and is_quick(config):
         return True
     return None
+
+
+def pytest_sessionfinish():
+    """Or pytest would end by collecting garbage several times, through all those objects."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_authority(pytestconfig, tmp_path_factory):
+    """Each new HTTP client loads every trusted certificate. The quick tests need none of them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if is_quick(pytestconfig):
+            path = tmp_path_factory.mktemp("trust") / "authority.pem"
+            trustme.CA().cert_pem.write_to_path(path)
+            patch.setenv("SSL_CERT_FILE", str(path))
+        yield
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -53,12 +76,16 @@ class Finished:
         return json.loads(self.out)
 
 
+_command_built_once = cache(typer.main.get_command)
+
+
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capfd):
     """Run a command in this process, in a scratch folder: `cli("account", run, "--json").json`."""
     from runoff.commands import main
 
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(typer.main, "get_command", _command_built_once)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["runoff", *map(str, arguments)])

@@ -14,7 +14,6 @@ import openai
 import pytest
 import requests
 from botocore.config import Config
-from google import genai
 
 import runoff
 from runoff_harness.recording.failures import diagnose
@@ -158,6 +157,8 @@ def test_a_connection_that_drops_under_boto3_is_a_failed_attempt():
 
 @pytest.mark.integration
 def test_gemini_states_its_wait_in_the_body():
+    from google import genai
+
     details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "34.5s"}]
     error = {"code": 429, "status": "RESOURCE_EXHAUSTED", "message": "no", "details": details}
     with Scripted(429, {"error": error}) as stub:

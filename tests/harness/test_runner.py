@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from decimal import Decimal
+from functools import partial
 
 import anyio
 import pytest
@@ -12,6 +13,7 @@ import structlog
 import runoff
 from runoff import Limits
 from tests.harness import runs
+from tests.harness.clock import on_mock_clock
 from tests.harness.runs import HttpError, attempts, column, evaluation, generate, tasks, verify
 
 pytestmark = pytest.mark.anyio
@@ -159,15 +161,18 @@ async def test_only_transient_errors_are_retried_with_one_span_an_attempt(run, e
     assert column(summary, "candidates", "outcome") == ["success" if made == 3 else "failed"]
 
 
-async def test_a_retry_waits_as_long_as_the_server_asks(run):
+def test_a_retry_waits_as_long_as_the_server_asks(run, anyio_backend):
+    began = {"q0": [], "q1": []}
+
     async def limited(task, call):
-        raise HttpError(429, headers={"Retry-After": "0.8" if task.id == "q0" else "86400"})
+        began[task.id].append(anyio.current_time())
+        raise HttpError(429, headers={"Retry-After": "20" if task.id == "q0" else "86400"})
 
-    calls = runoff.load(await run(limited, 2, n=1, retries=1)).calls
+    on_mock_clock(partial(run, limited, 2, n=1, retries=1), anyio_backend)
 
-    first, second = calls.filter(task_id="q0").iter_rows(named=True)
-    assert second["start_ms"] - first["end_ms"] >= 799
-    assert calls.filter(task_id="q1").height == 1
+    first, second = began["q0"]
+    assert 20 <= second - first < 30
+    assert len(began["q1"]) == 1
 
 
 async def test_a_malformed_reply_and_then_a_good_one_are_both_paid_for(run):
@@ -392,6 +397,10 @@ async def test_memory_held_does_not_grow_with_the_number_of_tasks(run):
             blocks[task.id] = sys.getallocatedblocks()
         return await generate(task, call)
 
-    await run(watched, rows=Questions(), n=1)
+    gc.freeze()  # So that each collection looks only at what the run has made.
+    try:
+        await run(watched, rows=Questions(), n=1)
+    finally:
+        gc.unfreeze()
 
     assert blocks["2900"] - blocks["1500"] < 700

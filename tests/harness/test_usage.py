@@ -1,11 +1,13 @@
 import json
 from decimal import Decimal
+from functools import cache
 
 import httpx2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 import runoff
 from runoff_accounting.prices import Tariff, read_prices
@@ -20,13 +22,15 @@ def metered(*items):
     return meter.calls()
 
 
+adapter_for = cache(TypeAdapter)
+
+
 @pytest.fixture(params=["sdk", "json"])
 def typed(request):
     """A payload, checked against the SDK's own type, as that type or as the provider's JSON."""
-    from pydantic import TypeAdapter
 
     def build(shape, payload):
-        value = TypeAdapter(shape).validate_python(payload)
+        value = adapter_for(shape).validate_python(payload)
         return value if request.param == "sdk" else payload
 
     return build

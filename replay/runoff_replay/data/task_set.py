@@ -14,7 +14,7 @@ from runoff_replay.arrays import Flags, Ints
 from runoff_replay.data.arms import with_models_as_arms
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.labels import SCORED, require_labels
-from runoff_replay.data.scores import score_among as score_among
+from runoff_replay.data.scores import score_among
 from runoff_replay.data.task_pools import TaskPools
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.rule import Rule
