@@ -12,7 +12,7 @@ import pytest
 import runoff
 from runoff import InputError
 from runoff_replay.analyses.rows import Row
-from tests.replay.made import Candidate, random_pools, recording
+from tests.replay.made import Candidate, every_policy, picks, random_pools, recording
 
 RIGHT, WRONG = Candidate("a", True), Candidate("b", False)
 
@@ -198,3 +198,19 @@ def test_the_time_that_starting_took_counts_alike_for_every_rule():
     policies = ["first:n=1", "vote:n=2", "lead_vote:n=4,margin=2"]
     rows = runoff.replay(replace(made, candidates=late), policy=policies).rows
     assert rows["latency_p50_ms"].to_list() == [15, 15, 15]
+
+
+def test_the_rows_of_each_value_are_those_of_its_tasks_alone():
+    pools = random_pools(3, 18, 4)
+    pools["q4"][0] = replace(pools["q4"][0], generation_ms=None, tokens=None)
+    policies = every_policy((3,), (None, 25))
+    groups = [f"g{number % 3}" for number in range(len(pools))]
+    together = runoff.replay(recording(pools, group=groups), policy=policies, by="group")
+
+    for start, value in enumerate(("g0", "g1", "g2")):
+        own = dict(list(pools.items())[start::3])
+        alone = runoff.replay(recording(own, group=[value] * 6), policy=policies)
+        for number, row in enumerate(alone.records):
+            index = start * len(policies) + number
+            assert together.records[index].document() == row.document() | {"by": value}
+            assert picks(together, index) == picks(alone, number)

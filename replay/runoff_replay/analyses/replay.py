@@ -1,8 +1,9 @@
 """Replay: a row for each split and policy, with the pick on each task and a diagnosis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any, Final
 
 import numpy as np
@@ -112,13 +113,12 @@ def replay(
     keep_picks = sweep.pools == "prefix" and (
         decisions or len(task_set) <= MAX_TASKS_WITH_DIAGNOSTICS
     )
-    records, picks = [], []
-    for split, value, some in _parts(task_set, by):
-        for policy, performance in zip(policies, sweep.performances(some, policies), strict=True):
-            records.append(row_of(some, split.value, policy, performance, sweep.pools, value))
-            if keep_picks:
-                launch = performance.pick.astype(np.int32)
-                picks.append(Picks(some, launch, performance.available > 0, performance.counted))
+    kept = [
+        one
+        for split, parts in _parts(task_set, by)
+        for one in _rows(task_set, split, parts, policies, sweep, keep_picks=keep_picks)
+    ]
+    records = [row for row, _ in kept]
 
     findings += planned.findings + row_findings(records)
     diagnoses = {}
@@ -140,11 +140,11 @@ def replay(
         findings=findings,
         validation=_validated(records),
         input_sha256=input_sha256,
-        picks=picks if keep_picks else None,
+        picks=[picks for _, picks in kept if picks] or None,
     )
 
 
-def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, str | None, TaskSet]]:
+def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, dict[str | None, TaskSet]]]:
     """The sets of tasks that get rows of their own: each split, and in it each value of `by`."""
     parts = {None: task_set} if by is None else task_set.by(by)
     if len(parts) > MAX_VALUES_BY:
@@ -152,9 +152,31 @@ def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, str | Non
             f"`by`: {by} has {len(parts):,} values, and the limit is {MAX_VALUES_BY:,}."
         )
     for split in (Split.CALIBRATION, Split.TEST):
-        for value, part in parts.items():
-            if len(some := part.split(split)):
-                yield split, value, some
+        in_split = {value: part.split(split) for value, part in parts.items()}
+        if with_tasks := {value: part for value, part in in_split.items() if len(part)}:
+            yield split, with_tasks
+
+
+def _rows(
+    task_set: TaskSet,
+    split: Split,
+    parts: Mapping[str | None, TaskSet],
+    policies: Sequence[Policy],
+    sweep: Sweep,
+    *,
+    keep_picks: bool,
+) -> Iterator[tuple[Row, Picks | None]]:
+    """One split's rows, part after part."""
+    values, task_sets = list(parts), list(parts.values())
+    rows: list[list[tuple[Row, Picks | None]]] = [[] for _ in parts]
+    for index, policy, performance in sweep.by_part(task_set.split(split), task_sets, policies):
+        some, picks = task_sets[index], None
+        row = row_of(some, split.value, policy, performance, sweep.pools, values[index])
+        if keep_picks:
+            launch = performance.pick.astype(np.int32)
+            picks = Picks(some, launch, performance.available > 0, performance.counted)
+        rows[index].append((row, picks))
+    return chain.from_iterable(rows)
 
 
 def _diagnoses(

@@ -1,6 +1,6 @@
 """What each policy comes to on the tasks of a block. This is where picks meet labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -37,6 +37,20 @@ class Performance(NamedTuple):
     relative_cost: Floats  # For paired intervals only. Amounts come from `spent`.
     spent: dict[str, Fraction]  # Exact totals over the counted tasks, by Spend's measures.
     at_risk: dict[str | None, Floats]  # The slack that it pays for, by candidate that has any.
+    spent_by_task: Spend | None = None  # Only where the recorded order was replayed.
+
+    def on(self, tasks: Ints) -> "Performance":
+        """The same on some of its tasks, without `at_risk`. It needs `spent_by_task`."""
+        assert self.spent_by_task is not None
+        arrays = {name: getattr(self, name)[tasks] for name in BY_TASK}
+        counted = tasks[arrays["counted"]]
+        spent: dict[str, Fraction] = defaultdict(Fraction)
+        for name, amounts in self.spent_by_task.items():
+            spent[name] += int(amounts[counted].sum())
+        return Performance(**arrays, spent=spent, at_risk={})
+
+
+BY_TASK: Final = Performance._fields[: Performance._fields.index("spent")]  # Those that are arrays.
 
 
 class _Sums(NamedTuple):
@@ -184,6 +198,7 @@ class _Grader:
                 for name, amounts in sums.spent.items()
             },
             at_risk=at_risk,
+            spent_by_task=recorded.spent if recorded else None,
         )
 
     def _counted(self, policy: Policy) -> Flags:

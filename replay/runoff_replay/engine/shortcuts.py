@@ -93,7 +93,11 @@ def _race(stage: Policy, queue: Queue) -> Run:
     stop, pick, _ = stage.choose(pool)
     last = lengths.max(axis=1)
     quorum = min(stage.finishers, stage.n) - 1
-    finish = np.where(stop, np.minimum(np.partition(pool.end_ms, quorum)[:, quorum], last), last)
+    if quorum:
+        enough = np.partition(pool.end_ms, quorum)[:, quorum]
+    else:
+        enough = np.fmin.reduce(pool.end_ms, axis=1)
+    finish = np.where(stop, np.minimum(enough, last), last)
     ended = np.where(finish < last, 0, stage.n)
     over = hands_over(stage, stop & (pick != ABSTAIN), ended)
     return Run(pick, np.full(len(pick), stage.n), over, np.broadcast_to(0.0, lengths.shape), finish)

@@ -1,21 +1,22 @@
 """Many policies over many tasks: cut the tasks into blocks, and put the performances together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, replace
 from fractions import Fraction
 from functools import partial
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from runoff_replay.arrays import Ints
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.as_ran import as_ran
 from runoff_replay.engine.block import Shuffle, block_of
 from runoff_replay.engine.orders import ROWS_WANTED, order_count
-from runoff_replay.engine.performance import Performance, evaluate
+from runoff_replay.engine.performance import BY_TASK, Performance, evaluate
 from runoff_replay.policies.policy import Policy, deepest
 from runoff_traces.errors import InputError
 from runoff_traces.workers import spread
@@ -76,6 +77,22 @@ class Sweep:
         others = self._simulated(task_set, [policy for policy in policies if policy not in own])
         for policy in policies:
             yield as_ran(task_set, policy) if policy in own else next(others)
+
+    def by_part(
+        self, task_set: TaskSet, parts: Sequence[TaskSet], policies: Sequence[Policy]
+    ) -> Iterator[tuple[int, Policy, Performance]]:
+        """As `performances`, for each of some parts of the tasks, with that part's index."""
+        if len(parts) == 1 or self.pools == "all" or task_set.ran_live:
+            # Each part samples its own orders, so that a small one is as exact as a large one.
+            for index, part in enumerate(parts):
+                for policy, found in zip(policies, self.performances(part, policies), strict=True):
+                    yield index, policy, found
+            return
+        place_of = np.zeros(len(task_set.candidates.pool_size), np.int64)
+        place_of[task_set.numbers] = np.arange(len(task_set))
+        for policy, whole in zip(policies, self.performances(task_set, policies), strict=True):
+            for index, part in enumerate(parts):
+                yield index, policy, whole.on(place_of[part.numbers])
 
     def _simulated(self, task_set: TaskSet, policies: Sequence[Policy]) -> Iterator[Performance]:
         if not policies:
@@ -141,10 +158,13 @@ def _joined(parts: Sequence[Performance], place: Ints | slice) -> Performance:
             spent[name] += amount
     if len(parts) == 1:
         return parts[0]._replace(spent=spent)
-    by_task = {
-        name: np.concatenate([getattr(part, name) for part in parts])[place]
-        for name in Performance._fields
-        if name not in ("spent", "at_risk")
-    }
+
+    def joined(arrays: Iterable[NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate(list(arrays))[place]
+
+    by_task = {name: joined(getattr(part, name) for part in parts) for name in BY_TASK}
     at_risk = {key: np.concatenate([p.at_risk[key] for p in parts]) for key in parts[0].at_risk}
-    return Performance(**by_task, spent=spent, at_risk=at_risk)
+    itemised = None
+    if spends := [part.spent_by_task for part in parts if part.spent_by_task is not None]:
+        itemised = {name: joined(spend[name] for spend in spends) for name in spends[0]}
+    return Performance(**by_task, spent=spent, at_risk=at_risk, spent_by_task=itemised)
