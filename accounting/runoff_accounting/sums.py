@@ -101,7 +101,8 @@ def in_dollars(units: pl.Expr, tariff: Tariff | None) -> pl.Expr:
     if tariff is None:
         return pl.lit(None, pl.Decimal(38, 1))
     if tariff.scale <= MONEY.scale:
-        unit = pl.lit(Decimal(1).scaleb(-tariff.scale), pl.Decimal(38, tariff.scale))
+        # A Decimal literal would make Polars import NumPy, which takes longer than most ledgers.
+        unit = pl.lit(f"{Decimal(1).scaleb(-tariff.scale):f}").cast(pl.Decimal(38, tariff.scale))
         return units.cast(pl.Decimal(38, 0)) * unit
     # With more decimals that product can overflow before Polars 2. Text is slower, and cannot.
     digits = units.cast(pl.String).str.zfill(tariff.scale + 1)

@@ -67,8 +67,9 @@ def _load(entry: Path) -> Recording:
     )
     stored = dict(zip(_TABLES, on_threads(pl.read_ipc, map(entry.joinpath, _TABLES)), strict=True))
     for name in _OF_TASKS:
-        task_ids = stored["tasks"]["task_id"].gather(stored[name]["task"])
-        stored[name] = stored[name].with_columns(task_ids)
+        # A column that is chunked as the others are spares Polars from copying them all.
+        chunks = map(stored["tasks"]["task_id"].gather, stored[name]["task"].get_chunks())
+        stored[name] = stored[name].with_columns(pl.concat(chunks, rechunk=False))
     calls, candidates, scores, tasks, labels = (
         conform(stored[name], schema) for name, schema in _TABLES.items()
     )

@@ -125,7 +125,7 @@ class Flattener:
         Raises InputError for an id, a time or a count that cannot be one, and UnfitValueError.
         """
         self._end_batch()
-        own = pl.concat([*self.shapes.frames(), *self._batches], how="diagonal", rechunk=True)
+        own = pl.concat([*self.shapes.frames(), *self._batches], how="diagonal", rechunk=False)
         shared = self._attributes(self._resources, lambda _: "a resource")
         holders = own, pl.DataFrame([values.gather(own["resource"]) for values in shared])
         spellings = {
