@@ -68,7 +68,7 @@ def identities(place: object, fields: pl.DataFrame) -> pl.DataFrame:
         _ids(place, fields["parent"]),
         pl.col("name").hash(),
         pl.col("start_ns", "end_ns", "failed"),
-    )
+    ).rechunk()
     impossible = (pl.col("start_ns") < 0) | (pl.col("end_ns") < 0)
     message = "span {span:016x} has a time that is not nanoseconds since 1970"
     refuse(place, frame, impossible.fill_null(True), message)

@@ -36,11 +36,11 @@ class Packed:
 
     @classmethod
     def of(cls, spans: pl.DataFrame) -> Self:
-        task_id = (
-            pl.col("task_id") if "task_id" in spans else pl.repeat(None, pl.len(), dtype=pl.String)
-        )
-        traces = spans.group_by("trace", task_id=task_id).agg(
-            pl.col("start_ns").min(), spans=pl.len()
+        task_id = pl.col("task_id") if "task_id" in spans else pl.lit(None, pl.String)
+        traces = (
+            spans.select("trace", "start_ns", task_id=task_id)
+            .group_by("trace", "task_id")
+            .agg(pl.col("start_ns").min(), spans=pl.len())
         )
         roles = frozenset(spans["role"].drop_nulls().unique() if "role" in spans else ())
         return cls(spans, traces, count_by_segment(spans), roles)
@@ -117,8 +117,8 @@ def partitions(packs: list[Packed]) -> Iterator[Partition]:
 def count_by_segment(spans: pl.DataFrame) -> SegmentCounts:
     if "run" not in spans:
         return Counter()
-    segment = pl.col("segment").fill_null(1) if "segment" in spans else pl.repeat(1, pl.len())
-    counts = spans.group_by("run", segment=segment).len()
+    segment = pl.col("segment").fill_null(1) if "segment" in spans else pl.lit(1)
+    counts = spans.select("run", segment=segment).group_by("run", "segment").len()
     return Counter({(run, number): count for run, number, count in counts.iter_rows()})
 
 

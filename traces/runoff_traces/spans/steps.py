@@ -106,7 +106,10 @@ def _with_foreign_results(
 
 
 def candidates(steps: pl.DataFrame) -> pl.DataFrame:
-    """The attempt that gave the answer decides a candidate, or else the last one does."""
+    """The attempt that gave the answer decides a candidate, or else the last one does.
+
+    Each has its launch `order`, where all the candidates of its task are numbered.
+    """
     generations = steps.filter(_GENERATES).select(
         pl.col(*IDS, "candidate_index", "arm", "outcome", "finish_reason", "load", "segment"),
         pl.col("answer", "answer_key", "start_ns", "end_ns"),
@@ -118,7 +121,7 @@ def candidates(steps: pl.DataFrame) -> pl.DataFrame:
     if found["order"].has_nulls():
         numbered = pl.col("order").is_not_null().all().over("task_id")
         found = found.with_columns(order=pl.when(numbered).then("order"))
-    return found.sort("order", "start_ns", "candidate_id")
+    return found
 
 
 def scores(spans: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:

@@ -37,18 +37,18 @@ def tabulate(origin: Origin, spans: pl.DataFrame, calls: pl.DataFrame) -> Record
     spans = results.without_waits(_with_plain_reasons(spans))
     steps = results.attempts(spans, calls)
     calls = _calls(origin.name, spans, steps, calls)
-    tasks = _tasks(origin.name, spans, steps, calls)
+    tasks = _tasks(origin.name, spans, steps, calls).with_row_index("task")
     own_starts = _own_starts(steps, tasks)
     candidates = _from_task_start(results.candidates(steps), tasks, own_starts)
+    candidates = in_order(candidates, "task", "order", "start_ns", "candidate_id")
     cut = candidates.filter(pl.col("outcome") == Outcome.UNFINISHED)["task_id"]
     tasks = tasks.with_columns(pl.col("whole") & ~pl.col("task_id").is_in(cut.implode()))
-    starts = tasks.select("task_id", zero_ns="start_unix_ns")
     return assemble(
         origin,
         tasks=with_fan_out(tasks, candidates),
         candidates=candidates,
         scores=_from_task_start(results.scores(spans, steps), tasks, own_starts),
-        calls=_in_ms(calls.join(starts, on="task_id", how="left", maintain_order="left")),
+        calls=_timed_calls(calls, tasks, are_waits_known=bool(steps["ours"].any())),
         labels=results.labels(origin.name, spans),
     )
 
@@ -81,7 +81,7 @@ def _calls(
 ) -> pl.DataFrame:
     """A call shares the fate of its attempt: a reply that could not be used is a failed call."""
     calls = calls.hstack(spans.select(_OF_SPAN)[spans["row"].search_sorted(calls["row"])])
-    calls = in_order(calls, "start_ns", "span").join(
+    calls = calls.join(
         steps.select(*_OF_STEP, step="row"),
         on="step",
         how="left",
@@ -93,7 +93,6 @@ def _calls(
         problem = "span {span:016x} has the cost {stated_cost_usd!r:.40}, which is not an amount"
         refuse(place, calls, stated.is_not_null() & as_money(stated).is_null(), problem)
         calls = calls.with_columns(as_money(stated))
-    waited = pl.col("queue_wait_ns").fill_null(0) * pl.col("step").is_first_distinct()
     return _with_tiers(calls).with_columns(
         has_task=pl.col("task_id").is_not_null(),
         task_id=pl.coalesce(
@@ -109,9 +108,21 @@ def _calls(
         .otherwise("outcome"),
         error_type=pl.coalesce("error_type", "error_type_step"),
         attempt=pl.col("attempt").fill_null(1).clip(1, 2**16 - 1),
-        queue_wait_ms=pl.when(pl.lit(bool(steps["ours"].any()))).then(waited / _NS_PER_MS),
         usage_provenance=pl.col("usage_provenance").fill_null(UsageProvenance.PROVIDER.value),
     )
+
+
+def _timed_calls(
+    calls: pl.DataFrame, tasks: pl.DataFrame, *, are_waits_known: bool
+) -> pl.DataFrame:
+    """Each task's calls in the order in which they began. An attempt's first has its wait."""
+    starts = tasks.select("task", "task_id", zero_ns="start_unix_ns")
+    calls = calls.join(starts, on="task_id", how="left", maintain_order="left")
+    calls = _in_ms(in_order(calls, "task", "start_ns", "span"))
+    if not are_waits_known:
+        return calls
+    waited = pl.col("queue_wait_ns").fill_null(0) * pl.col("step").is_first_distinct()
+    return calls.with_columns(queue_wait_ms=waited / _NS_PER_MS)
 
 
 def _tasks(
@@ -199,7 +210,7 @@ def _from_task_start(
 ) -> pl.DataFrame:
     """Times from the task's start or, where a resume broke its clock, from the candidate's own."""
     is_timed = pl.col("wall_ms").is_not_null()
-    starts = tasks.select("task_id", zero_ns=pl.when(is_timed).then("start_unix_ns"))
+    starts = tasks.select("task", "task_id", zero_ns=pl.when(is_timed).then("start_unix_ns"))
     frame = frame.join(starts, on="task_id", how="left", maintain_order="left")
     if own_starts.height:
         frame = frame.join(own_starts, on=[*IDS, "segment"], how="left", maintain_order="left")
