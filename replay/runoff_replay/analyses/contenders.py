@@ -3,17 +3,18 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Final
+from typing import Final, TypeAlias
 
-from runoff_replay.analyses.diagnose import plain_policies
+import numpy as np
+
 from runoff_replay.analyses.goal import Goal
-from runoff_replay.analyses.lineup import families
+from runoff_replay.analyses.lineup import plain_policies, supported_rules
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
 from runoff_replay.policies.rule import MAX_N
 
-Arms = tuple[str, ...]
+Arms: TypeAlias = tuple[str, ...]
 
 _SPARES: Final = (0, 1, 2, 4, 8, 16)
 _MOST_PAIRED_ARMS: Final = 12
@@ -112,6 +113,30 @@ class Contenders:
     def _lacks_answers(self, arms: Arms) -> bool:
         answers = self.ordering.candidates.draws(None).pool.answer
         return bool((answers[self.ordering.only_arms(arms).holds()] == NO_ANSWER).any())
+
+
+def families(
+    task_set: TaskSet,
+    scores: Sequence[str],
+    arms: Sequence[str] = (),
+    *,
+    abstaining: bool = False,
+    timed: bool = False,
+) -> list[Policy]:
+    """Each built-in rule that the data supports, on each score, at each point of its grid, at n=1.
+
+    Rules whose only gain is to abstain, or to save time, come only if they are asked for.
+    """
+    held, seen = task_set.only_arms(arms).holds(), {}
+    for name in scores:
+        values = task_set.candidates.draws(name).pool.score[held]
+        seen[name] = values[~np.isnan(values)]
+    return [
+        Policy(rule, 1, score=score, arms=arms, parameters=parameters)
+        for rule, score in supported_rules(task_set, scores)
+        if (abstaining or not rule.abstains) and (timed or not rule.needs_times)
+        for parameters in rule.grid(None if score is None else seen[score])
+    ]
 
 
 def budgets(max_n: int) -> list[int]:

@@ -14,16 +14,15 @@ from runoff_replay.analyses.diagnose_scores import (
     diagnose_score,
     score_sentences,
 )
+from runoff_replay.analyses.lineup import plain_policies
 from runoff_replay.arrays import Floats
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.rules import RULES
 from runoff_traces.errors import counted, listed
 from runoff_traces.vocabulary import Outcome
 
-_PLAIN_RULES: Final = ("vote", "proxy", "weighted_vote", "first")  # A tie goes to the earlier.
 # For each way in which a call gives no answer: what to call it, and what to do about it.
 _LOSSES: Final = {
     "failed": ("calls that failed", "Record those again before you judge the model."),
@@ -65,15 +64,6 @@ class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     missed: Any  # In the recorded order: task_id, split, selected_id and correct_candidates.
     missed_in_order: int  # How many rows that would have without the limit.
     verifiers: list[Verifier]
-
-
-def plain_policies(task_set: TaskSet, scores: Sequence[str], n: int) -> list[Policy]:
-    """The rules with nothing to tune, as far as the data supports them."""
-    policies = []
-    for name in _PLAIN_RULES:
-        usable = task_set.scores_for(RULES[name], scores)
-        policies += [Policy(name, n, score=score) for score in usable]
-    return policies
 
 
 def diagnose(task_set: TaskSet, scores: Sequence[str], n: int, sweep: Sweep) -> Diagnosis:
@@ -145,13 +135,8 @@ def _summary(found: Diagnosis, policy: Policy, codes: set[str]) -> str:
     right = f"{found.correct_tasks:,} of {counted(found.tasks, 'task')}"
     sentences = [f"At n={found.n}, {policy.name}{on} gets {right} right{mean}."]
     if never or missed:
-        examples = ""
-        if found.missed.height and (found.pools == "all" or missed > MOST_LISTED):
-            examples = f" (such as {', '.join(found.missed['task_id'].head(3))})"
-        elif found.missed.height:
-            examples = f" ({listed(found.missed['task_id'], 3)})"
         sentences.append(
-            f"A right answer was generated and missed on {missed:,}{examples}, "
+            f"A right answer was generated and missed on {missed:,}{_examples(found)}, "
             f"and never generated on {never:,}."
         )
         sentences += [
@@ -161,6 +146,15 @@ def _summary(found: Diagnosis, policy: Policy, codes: set[str]) -> str:
         ]
         sentences.append(_remedy(found, codes))
     return " ".join(sentences)
+
+
+def _examples(found: Diagnosis) -> str:
+    names = found.missed["task_id"]
+    if names.is_empty():
+        return ""
+    if found.pools == "all" or found.missed_tasks > MOST_LISTED:
+        return f" (such as {', '.join(names.head(3))})"
+    return f" ({listed(names, 3)})"
 
 
 def _remedy(found: Diagnosis, codes: set[str]) -> str:

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Final
 
-import numpy as np
-
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy, deepest
@@ -18,6 +16,7 @@ from runoff_traces.findings import Finding, note, warning
 
 MAX_POLICIES: Final = 100_000
 _LAB_TOP_SCORE: Final = 100
+_PLAIN_RULES: Final = ("vote", "proxy", "weighted_vote", "first")  # A tie goes to the earlier.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,28 +98,13 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
     return Lineup(list(dict.fromkeys(policies)), threshold, findings, own)
 
 
-def families(
-    task_set: TaskSet,
-    scores: Sequence[str],
-    arms: Sequence[str] = (),
-    *,
-    abstaining: bool = False,
-    timed: bool = False,
-) -> list[Policy]:
-    """Each built-in rule that the data supports, on each score, at each point of its grid, at n=1.
-
-    Rules whose only gain is to abstain, or to save time, come only if they are asked for.
-    """
-    held, seen = task_set.only_arms(arms).holds(), {}
-    for name in scores:
-        values = task_set.candidates.draws(name).pool.score[held]
-        seen[name] = values[~np.isnan(values)]
-    return [
-        Policy(rule, 1, score=score, arms=arms, parameters=parameters)
-        for rule, score in _supported(task_set, scores)
-        if (abstaining or not rule.abstains) and (timed or not rule.needs_times)
-        for parameters in rule.grid(None if score is None else seen[score])
-    ]
+def plain_policies(task_set: TaskSet, scores: Sequence[str], n: int) -> list[Policy]:
+    """The rules with nothing to tune, as far as the data supports them."""
+    policies = []
+    for name in _PLAIN_RULES:
+        usable = task_set.scores_for(RULES[name], scores)
+        policies += [Policy(name, n, score=score) for score in usable]
+    return policies
 
 
 def default_budgets(task_set: TaskSet, arm: str | None = None) -> list[int]:
@@ -194,7 +178,7 @@ def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> l
             scores = task_set.scores(request.scores, required=True) if rule.needs_score else [None]
             pairs += [(rule, score) for score in scores]
     if not request.rules:
-        for rule, score in _supported(task_set, task_set.scores(request.scores)):
+        for rule, score in supported_rules(task_set, task_set.scores(request.scores)):
             if threshold is not None or "threshold" not in rule.parameters:
                 pairs.append((rule, score))
 
@@ -211,7 +195,8 @@ def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> l
     return variants
 
 
-def _supported(task_set: TaskSet, scores: Sequence[str]) -> Iterator[tuple[Rule, str | None]]:
+def supported_rules(task_set: TaskSet, scores: Sequence[str]) -> Iterator[tuple[Rule, str | None]]:
+    """Each built-in rule that the data supports, with each score that it can use."""
     for rule in RULES.values():
         for score in task_set.scores_for(rule, scores):
             yield rule, score

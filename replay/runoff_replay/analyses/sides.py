@@ -9,7 +9,7 @@ from typing import Final, NamedTuple, TypeAlias
 import msgspec
 import polars as pl
 
-from runoff_replay.analyses.diagnose import plain_policies
+from runoff_replay.analyses.lineup import plain_policies
 from runoff_replay.data.scores import score_among
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.policies.policy import Policy, as_policy

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import permutations
-from math import factorial, prod
+from math import ceil, factorial, prod
 from typing import Final
 
 import numpy as np
@@ -17,11 +17,13 @@ _LARGEST_ENUMERATED: Final = 6
 
 def order_count(tasks: int, sizes: Sequence[int], rows_wanted: int = ROWS_WANTED) -> int:
     """How many orders each task is replayed in. Small pools get every order there is."""
-    count = min(max(-(-rows_wanted // tasks), _FEWEST), _MOST)
+    count = min(max(ceil(rows_wanted / tasks), _FEWEST), _MOST)
     every, m = _every_order(sizes), max(sizes)
     if every is not None and every <= 2 * count:
         return every
-    return count if m > count else -(-count // m) * m
+    if m > count:
+        return count
+    return ceil(count / m) * m  # Whole Latin squares.
 
 
 def orders(
@@ -37,7 +39,7 @@ def orders(
         own = np.array(list(permutations(range(m))))[:, :n]
         repeats = prod(map(factorial, sizes[:arm]))  # So that it meets each order of the others.
         return np.broadcast_to(own[np.arange(count) // repeats % len(own)], (tasks, count, n))
-    squares = -(-count // m)
+    squares = ceil(count / m)
     identity = np.broadcast_to(np.arange(m), (tasks, squares, m))
     symbols, columns = random.permuted(identity, axis=2), random.permuted(identity, axis=2)
     # Row i of a square reads its symbols i places further on. Writing them twice saves a modulo.

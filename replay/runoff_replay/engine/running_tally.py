@@ -31,7 +31,7 @@ class RunningTally:
         """The runner-up's votes: the highest count that a second answer has reached."""
         votes = self.standing >> self.low_bits
         votes[0] = 0
-        votes[1:] *= votes[1:] <= self.leader[:-1]
+        votes[1:] *= votes[1:] <= self.leader[:-1]  # A vote that raises the lead is left out.
         return _running_highest(votes)
 
     def pick(self, drawn: Ints | int) -> Ints:
@@ -53,7 +53,7 @@ def running_tally(answer: Ints) -> RunningTally:
         np.maximum(table.take(column), width - position, out=now)  # A new answer is this early.
         now += 1 << low_bits
         table[column] = now
-    standing *= answer != NO_ANSWER
+    standing *= answer != NO_ANSWER  # Those without an answer have none.
     return RunningTally(standing, _running_highest(standing.copy()), low_bits)
 
 
