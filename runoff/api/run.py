@@ -13,6 +13,7 @@ from runoff.render.progress import progress_bar
 from runoff_harness.recording.opening import new_folder
 from runoff_harness.running import runner
 from runoff_harness.running.estimate import DryRun
+from runoff_harness.running.jobs import Sampling
 from runoff_harness.running.summary import RunSummary
 from runoff_harness.spec.arms import only_arms
 from runoff_harness.spec.eval_file import AnyEvaluation, load_evaluation
@@ -55,7 +56,7 @@ async def run(
         from runoff_replay.policies.policy import as_policy
 
         policy = as_policy(policy)
-    sampling = runner.Sampling(
+    sampling = Sampling(
         n=options["n"],
         policy=policy,
         time_at=options["time_at"],

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+import time
 from decimal import Decimal
 
 import openai
@@ -218,12 +220,30 @@ def test_a_call_that_the_policy_no_longer_needs_is_cancelled(upstream, tmp_path,
 def test_a_silent_upstream_is_given_up_on(upstream, monkeypatch, timeout):
     if timeout is None:
         monkeypatch.setattr("runoff_harness.running.caller.NO_PROGRESS_LIMIT_S", 0.05)
-        monkeypatch.setattr("runoff_harness.endpoint.connections.KEEP_IDLE_S", 0.05)
     upstream.script = lambda body: Reply(delay_s=600)
     with serving(upstream, n=2, timeout=timeout) as served:
         response = served.chat()
 
     assert (response.status_code, response.json()["error"]["code"]) == (504, "upstream_timeout")
+    assert ("no progress" in response.text) is (timeout is None)
+
+
+def test_an_answer_that_came_in_time_counts_although_its_key_is_late(upstream, monkeypatch):
+    def slow_key(answer, how):
+        time.sleep(0.7)
+        return answer
+
+    monkeypatch.setattr("runoff_harness.answers.keys.vote_key", slow_key)
+    monkeypatch.setattr("runoff_harness.serving.assembly.prepare", lambda how: None)
+    upstream.script = lambda body: Reply(r"\boxed{\sin^2 x + y}")
+    with serving(upstream, policy="vote:n=2,deadline_ms=500", extract="boxed") as served:
+        assert served.chat().status_code == 200
+
+
+def test_a_reply_keeps_what_strict_json_cannot_hold(client, vote, upstream):
+    upstream.script = lambda body: Reply(logprobs=(-math.inf,))
+    (choice,) = vote.chat(logprobs=True).json()["choices"]
+    assert choice["logprobs"]["content"][0]["logprob"] == -math.inf
 
 
 def test_a_cascade_asks_the_large_model_only_when_the_small_ones_differ(upstream, tmp_path):

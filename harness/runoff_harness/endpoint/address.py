@@ -16,7 +16,7 @@ from runoff_traces.errors import InputError
 
 _PATH: Final = "/chat/completions"
 _HEADER_NAME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_OWN_HEADERS: Final = ("accept-encoding", "content-length", "content-type", "transfer-encoding")
+_OWN_HEADERS: Final = ("content-length", "content-type", "transfer-encoding")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +58,7 @@ class Address:
         """All that go with a request. The user's own come last, so they can replace the key."""
         headers = {"content-type": "application/json", "accept": "*/*", "user-agent": "runoff"}
         if self.url.userinfo:
-            credentials = f"{self.url.username}:{self.url.password}".encode()
-            headers["authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
+            headers["authorization"] = basic_authorization(self.url)
         elif self.api_key:
             headers["authorization"] = f"Bearer {self.api_key}"
         return headers | dict(self.extra_headers)
@@ -82,6 +81,11 @@ class Address:
             if "version" not in name.lower():
                 found.append(value.removeprefix("Bearer "))
         return tuple(secret for secret in found if secret)
+
+
+def basic_authorization(url: httpx2.URL) -> str:
+    credentials = f"{url.username}:{url.password}".encode()
+    return f"Basic {base64.b64encode(credentials).decode()}"
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:

@@ -146,10 +146,8 @@ class Endpoint(HasProvenance):
         """
         content = msgspec.json.encode(body)
         request = await call.send(limits or limits_of(body, len(content)), self._url)
-        streamed = bool(body.get("stream"))
-        post = self._transport.post(content, streamed=streamed, patience_s=call.patience_s)
         try:
-            async with post as response:
+            async with self._transport.post(content, streamed=bool(body.get("stream"))) as response:
                 status, headers = response.status, response.headers
                 request.respond(status, headers)
                 if status < 300 and "event-stream" in headers.get("content-type", ""):

@@ -1,11 +1,11 @@
-"""Send one POST and hand back its reply: directly on asyncio, and by httpx2 for trio and proxies.
+"""Send one POST and hand back its reply.
 
+It goes over our own connections, or by httpx2 on trio and to a proxy that speaks TLS or SOCKS.
 Neither way retries, follows a redirect or limits its connections, because a retry must be recorded
 and a wait for a connection would be timed as part of the call.
 """
 
 import asyncio
-import math
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
@@ -17,8 +17,9 @@ import httpx2
 from anyio.lowlevel import RunVar
 
 from runoff_harness.endpoint import connections
-from runoff_harness.endpoint.address import Address
-from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Origin, Post
+from runoff_harness.endpoint.address import Address, basic_authorization
+from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Post, Route
+from runoff_harness.endpoint.exchange import Exchange
 from runoff_harness.recording.lag import running_loop
 from runoff_harness.usage.wire.of_httpx import WATCH
 from runoff_traces.errors import InputError
@@ -36,7 +37,7 @@ class _Relayed(NamedTuple):
     aiter_bytes: Callable[[], AsyncIterator[bytes]]
 
 
-Response = Post | _Relayed
+Response = Exchange | _Relayed
 
 
 async def events_of(response: Response) -> AsyncGenerator[str, None]:
@@ -66,26 +67,25 @@ class Transport:
         is_secure = url.scheme == "https"
         if is_secure or (self._proxy or "").startswith("https"):
             self._tls = _tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
-        port = url.port or (443 if is_secure else 80)
-        self._origin = Origin(url.raw_host.decode(), port, self._tls)
         # llama.cpp drops the connection after a stream without saying so, and the next request on
         # it would be lost. Without TLS, a new connection costs almost nothing.
         closing = {} if is_secure else {"connection": "close"}
         self._headers = {False: address.headers, True: address.headers | closing}  # By `streamed`.
-        self._heads = {streamed: _head(url, sent) for streamed, sent in self._headers.items()}
         self._clients = RunVar[httpx2.AsyncClient]("client")  # Connections belong to one loop.
+        proxy = None
         if self._proxy:
             self._new_client()
+            proxy = httpx2.URL(self._proxy)
+        self._route = _route(url, proxy, self._tls if is_secure else None)
+        self._heads = {key: _head(url, proxy, sent) for key, sent in self._headers.items()}
 
-    def post(
-        self, content: bytes, *, streamed: bool, patience_s: float
-    ) -> AbstractAsyncContextManager[Response]:
+    def post(self, content: bytes, *, streamed: bool) -> AbstractAsyncContextManager[Response]:
         """Raises as `Post` does."""
         loop = running_loop()
-        if self._proxy or not isinstance(loop, asyncio.AbstractEventLoop):
-            return self._post_by_httpx(content, self._headers[streamed], patience_s)
+        if not self._route or not isinstance(loop, asyncio.AbstractEventLoop):
+            return self._post_by_httpx(content, self._headers[streamed])
         request = b"%bcontent-length: %d\r\n\r\n%b" % (self._heads[streamed], len(content), content)
-        return Post(loop, self._origin, request, patience_s)
+        return Post(loop, self._route, request)
 
     async def aclose(self) -> None:
         """Close this event loop's idle connections."""
@@ -96,19 +96,17 @@ class Transport:
 
     @asynccontextmanager
     async def _post_by_httpx(
-        self, content: bytes, headers: Mapping[str, str], patience_s: float
+        self, content: bytes, headers: Mapping[str, str]
     ) -> AsyncIterator[Response]:
         client = self._clients.get(None)
         if client is None:
             self._clients.set(client := self._new_client())
-        read_s = patience_s if patience_s < math.inf else None
         try:
             async with client.stream(
                 "POST",
                 self._url,
                 content=content,
                 headers=headers,
-                timeout=httpx2.Timeout(None, connect=CONNECT_S, read=read_s),
                 extensions={WATCH: False},  # The endpoint reports its own requests.
             ) as response:
                 yield _Relayed(
@@ -116,8 +114,6 @@ class Transport:
                 )
         except _HTTPX_UNSENT as error:
             raise ConnectionRefusedError(_reason(error)) from None
-        except httpx2.ReadTimeout:
-            raise connections.silence(patience_s) from None
         except httpx2.RequestError as error:
             raise ConnectionError(_reason(error)) from None
 
@@ -127,6 +123,7 @@ class Transport:
                 verify=self._tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 proxy=self._proxy,
                 trust_env=False,
+                timeout=httpx2.Timeout(None, connect=CONNECT_S),
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_IDLE_S),
             )
         except ImportError:
@@ -141,11 +138,37 @@ class Transport:
             ) from None
 
 
-def _head(url: httpx2.URL, headers: Mapping[str, str]) -> bytes:
+def _route(url: httpx2.URL, proxy: httpx2.URL | None, tls: ssl.SSLContext | None) -> Route | None:
+    """None if the proxy is reached by TLS or SOCKS."""
+    host, port = url.raw_host.decode(), url.port or (443 if tls else 80)
+    name = host if tls else None
+    if proxy is None:
+        return Route(host, port, tls, name, None)
+    if proxy.scheme != "http":
+        return None
+    tunnel = None
+    if tls:
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        tunnel = _lines(f"CONNECT {target}", {"host": target} | _credentials(proxy)) + b"\r\n"
+    return Route(proxy.raw_host.decode(), proxy.port or 80, tls, name, tunnel)
+
+
+def _head(url: httpx2.URL, proxy: httpx2.URL | None, headers: Mapping[str, str]) -> bytes:
     """A request up to its length. `Address` has checked the headers, and httpx2 quoted the URL."""
-    headers = {"host": url.netloc.decode(), "accept-encoding": "identity", **headers}
-    lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return b"POST %b HTTP/1.1\r\n%b" % (url.raw_path, lines.encode())
+    host, target = url.netloc.decode(), url.raw_path.decode()
+    headers = {"host": host, "accept-encoding": "gzip, deflate", **headers}
+    if proxy and url.scheme == "http":
+        return _lines(f"POST http://{host}{target}", headers | _credentials(proxy))
+    return _lines(f"POST {target}", headers)
+
+
+def _credentials(proxy: httpx2.URL) -> dict[str, str]:
+    return {"proxy-authorization": basic_authorization(proxy)} if proxy.userinfo else {}
+
+
+def _lines(request: str, headers: Mapping[str, str]) -> bytes:
+    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return f"{request} HTTP/1.1\r\n{fields}".encode()
 
 
 @cache

@@ -23,6 +23,7 @@ from runoff_harness.running.flights import NO_PROGRESS_LIMIT_S
 from runoff_harness.running.outage import Tries
 from runoff_harness.running.supervisor import Supervisor
 from runoff_harness.running.throttle import Throttle
+from runoff_harness.running.watchdog import OUT_OF_TIME, Watchdog
 from runoff_harness.spec.options import Options
 from runoff_harness.usage.call import Call
 
@@ -30,7 +31,6 @@ Work = Callable[[Call], Awaitable[Any]]
 Keep = Callable[[Attempt, Any], Awaitable[None]]  # Puts what the work returned on the attempt.
 
 _SHORTEST_WAIT_NS: Final = 200_000  # Less than this is bookkeeping, and no wait.
-_OUT_OF_TIME: Final = object()
 _MOST_DOUBLINGS: Final = 3  # Of the wait before a retry that the endpoint is to blame for.
 
 
@@ -50,8 +50,9 @@ class Caller:
         options: They give the timeout and the retries.
         throttle: The limits that all calls share.
         supervisor: Only a run has one. It waits out outages and adapts the concurrency.
-        runs_user_code: False if every call is the built-in client's. That reports its own requests
-            and gives up on a silent server, so nothing has to watch it.
+        runs_user_code: False if every call is the built-in client's. That reports its own requests,
+            so its attempt need not be the current span. It must then run on asyncio.
+        in_bare_tasks: Whether a live policy's candidates run in asyncio's tasks, and not anyio's.
     """
 
     def __init__(
@@ -61,10 +62,13 @@ class Caller:
         supervisor: Supervisor | None = None,
         *,
         runs_user_code: bool = True,
+        in_bare_tasks: bool = False,
     ) -> None:
         self.throttle, self._supervisor = throttle, supervisor
-        self.runs_user_code = runs_user_code
-        self._watches = runs_user_code or options.timeout is not None
+        self.in_bare_tasks = in_bare_tasks
+        self._watchdog = None
+        if not (runs_user_code or options.timeout):
+            self._watchdog = Watchdog(NO_PROGRESS_LIMIT_S)
         self._timeout_s, self._retries = options.timeout, options.retries
 
     async def step(
@@ -81,7 +85,7 @@ class Caller:
         The work's exceptions end up on the attempt. Raises OverBudget, WriteError and RunError.
         """
         tries, now_ns = Tries(task.task.id), task.recorder.now_ns
-        if self.runs_user_code:  # An anyio task starts even if it was cancelled before it could.
+        if not self.in_bare_tasks:  # An anyio task starts even if it was cancelled before it could.
             await checkpoint_if_cancelled()
         ready_ns = now_ns() - queued_ns
         while True:
@@ -146,13 +150,12 @@ class Caller:
 
     async def _try(self, attempt: Attempt, work: Work, keep: Keep, tries: Tries) -> Failure | None:
         try:
-            if self._watches:
-                result = await self._watched(attempt, work, tries)
-            else:
-                attempt.call.patience_s = NO_PROGRESS_LIMIT_S
-                result = await work(attempt.call)
+            if self._watchdog:
+                result = await self._watchdog.run(work, attempt.call)
                 attempt.stop_clock()
-            if result is _OUT_OF_TIME:
+            else:
+                result = await self._in_scope(attempt, work, tries)
+            if result is OUT_OF_TIME:
                 if self._timeout_s:
                     return timed_out(self._timeout_s)
                 return stalled(NO_PROGRESS_LIMIT_S)
@@ -166,8 +169,8 @@ class Caller:
             attempt.leave()
         return None
 
-    async def _watched(self, attempt: Attempt, work: Work, tries: Tries) -> Any:
-        """What the work returns, with the attempt as its current span, or else _OUT_OF_TIME."""
+    async def _in_scope(self, attempt: Attempt, work: Work, tries: Tries) -> Any:
+        """What the work returns, with the attempt as its current span, or else OUT_OF_TIME."""
         tries.began_at = now = anyio.current_time()
         flights = self._supervisor.flights if self._supervisor else None
         if flights is None:
@@ -184,7 +187,7 @@ class Caller:
             attempt.stop_clock()
             if flights is not None and flight:
                 flights.end(flight)
-        return _OUT_OF_TIME
+        return OUT_OF_TIME
 
     def _wait_before_retry_s(self, step: Step, tries: Tries, failure: Failure) -> float | None:
         """None if the step has used up its retries."""

@@ -79,7 +79,7 @@ async def fill(baseline: Policy, steps: Steps, span: TaskSpan, job: Job) -> Cand
 
 
 def _new_group(steps: Steps) -> NewGroup:
-    return anyio.create_task_group if steps.caller.runs_user_code else BareTasks
+    return BareTasks if steps.caller.in_bare_tasks else anyio.create_task_group
 
 
 def _drawing(

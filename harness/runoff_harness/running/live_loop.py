@@ -43,7 +43,7 @@ class Driven(NamedTuple):
 class BareTasks(asyncio.TaskGroup):
     """A task group for the server, as asyncio's tasks take a fifth of the CPU time of anyio's.
 
-    They ignore anyio's shields, so users' code is never run in them.
+    They ignore anyio's shields, so neither users' code nor algebra is awaited in them.
     """
 
     def start_soon(self, function: Callable[..., Coroutine[Any, Any, None]], *args: object) -> None:

@@ -1,13 +1,13 @@
 """The ASGI application. It has three routes, and so needs no framework."""
 
 import asyncio
+import json
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Final
 
 import anyio
 
-from runoff_exporters.line_file import json_line
 from runoff_harness.recording.log import Log
 from runoff_harness.serving.api_errors import NO_RETRY, ApiError
 from runoff_harness.serving.chat import chat_task
@@ -98,7 +98,7 @@ async def _send_error(send: Send, error: ApiError) -> None:
 
 
 async def _send_json(send: Send, status: int, document: object, headers: dict[str, str]) -> None:
-    content = json_line(document)
+    content = json.dumps(document).encode()  # Unlike msgspec, it keeps a -Infinity.
     await _send(send, status, content, headers | {"content-type": "application/json"})
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from runoff_harness.answers.keys import prepare
+from runoff_harness.answers.extractors import boxed
+from runoff_harness.answers.keys import number_key, prepare, text_key
 from runoff_harness.process import open_file_limit
 from runoff_harness.recording.books import Leasing
 from runoff_harness.recording.log import Log
@@ -168,10 +169,12 @@ def open_app(settings: Settings) -> Iterator[App]:
             pricing = recording.pricing
         prepare(evaluation.vote_key)
         throttle = _throttle(settings, pricing)
+        is_bare = not _keys_may_wait(evaluation)
+        caller = Caller(options, throttle, runs_user_code=False, in_bare_tasks=is_bare)
         gateway = Gateway(
             policy=policy,
             draws_pools=settings.draws_pools,
-            steps=Steps(evaluation, Caller(options, throttle, runs_user_code=False)),
+            steps=Steps(evaluation, caller),
             throttle=throttle,
             recording=recording,
             models=settings.models,
@@ -181,6 +184,13 @@ def open_app(settings: Settings) -> Iterator[App]:
             explore=settings.explore,
         )
         yield App(gateway, settings.client_key)
+
+
+def _keys_may_wait(evaluation: Evaluation) -> bool:
+    """Whether an answer may need algebra before it can vote. That wait must not be cancelled."""
+    if evaluation.vote_key is None:
+        return evaluation.extract is boxed
+    return evaluation.vote_key not in (text_key, number_key)
 
 
 def _throttle(settings: Settings, pricing: Pricing) -> Throttle:

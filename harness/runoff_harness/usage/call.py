@@ -32,7 +32,6 @@ class Call(Sender):
     kept: Any = None
     reason_given: str | None = None
     asked: Any = None
-    patience_s = math.inf  # How long the built-in client waits for a server that is silent.
     before_further_request: Callable[[Request], None] | None = None
     _finish: FinishReason | None = None
     _reported_ns = 0

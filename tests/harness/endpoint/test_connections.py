@@ -1,15 +1,19 @@
 """Replies in each form that HTTP/1.1 allows, and connections that break, by both transports."""
 
 import asyncio
+import gzip
 import json
 import random
-from contextlib import asynccontextmanager
+import socket
+import ssl
+from contextlib import asynccontextmanager, closing, suppress
 
 import pytest
+import trustme
 
 from benchmarks.load import read_message
 from runoff import Endpoint, EndpointError
-from runoff_harness.endpoint import connections
+from runoff_harness.endpoint import connections, transport
 from runoff_harness.usage.call import Call
 
 CHOICE = {"message": {"content": "forty-two"}, "finish_reason": "stop"}
@@ -18,7 +22,10 @@ OK = b"HTTP/1.1 200 OK\r\n"
 SIZED = OK + b"Content-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 CHUNKS = b"a\r\n%b\r\n%x\r\n%b\r\n" % (BODY[:10], len(BODY) - 10, BODY[10:])
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n" + CHUNKS
+PACKED = gzip.compress(BODY)
 WHOLE = {
+    "compressed": OK + b"Content-Encoding: gzip\r\n\r\n" + PACKED,
+    "with odd headers": SIZED.replace(OK, OK + b"X-Odd: \xff\x01\r\nX-Folded: a\r\n b\r\n"),
     "sized": SIZED,
     "chunked": CHUNKED + b"0\r\n\r\n",
     "with a trailer": CHUNKED + b"0\r\nExpires: never\r\n\r\n",
@@ -33,6 +40,7 @@ LOST = {
     "half a head": SIZED[:20],
     "half a body": SIZED[:-5],
     "no last chunk": CHUNKED,
+    "badly compressed": OK + b"Content-Encoding: gzip\r\n\r\n" + BODY,
     "another protocol": b"SSH-2.0-OpenSSH_9.2\r\n\r\n",
 }
 
@@ -42,26 +50,30 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(params=["direct", "by a proxy"])
+def use_proxy(monkeypatch, url):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, url)
+
+
+@pytest.fixture(params=["direct", "by a proxy", "by httpx2"])
 def serving(request, monkeypatch):
     """Runs `handle(reader, writer)` for each connection, and gives an endpoint that leads there."""
 
+    if request.param == "by httpx2":
+        monkeypatch.setattr(transport, "_route", lambda *_: None)
+
     @asynccontextmanager
     async def serve(handle, path="/v1"):
-        async def closing(reader, writer):
-            try:
+        async def on_connection(reader, writer):
+            with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
                 await handle(reader, writer)
-            except (asyncio.IncompleteReadError, ConnectionError):
-                pass
-            finally:
-                writer.close()
 
-        async with await asyncio.start_server(closing, "127.0.0.1") as server:
+        async with await asyncio.start_server(on_connection, "127.0.0.1") as server:
             url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
             if request.param == "by a proxy":
-                for name in ("no_proxy", "NO_PROXY"):
-                    monkeypatch.delenv(name, raising=False)
-                monkeypatch.setenv("http_proxy", url)
+                use_proxy(monkeypatch, url)
                 url = "http://model.invalid"
             async with Endpoint(url + path, "m") as endpoint:
                 yield endpoint
@@ -153,9 +165,7 @@ async def test_a_reply_that_nobody_asked_for_answers_no_later_request(serving, d
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("sent", [b"", SIZED[:-5]], ids=["before the head", "within the body"])
-@pytest.mark.parametrize("cause", ["cancelled", "silent"])
-async def test_giving_up_closes_the_connection(serving, monkeypatch, sent, cause):
-    monkeypatch.setattr(connections, "KEEP_IDLE_S", 0.01)
+async def test_cancelling_closes_the_connection(serving, sent):
     call, asked, closed = Call(), asyncio.Event(), asyncio.Event()
 
     async def handle(reader, writer):
@@ -168,14 +178,9 @@ async def test_giving_up_closes_the_connection(serving, monkeypatch, sent, cause
             closed.set()
 
     async with serving(handle) as endpoint, asyncio.timeout(20):
-        if cause == "silent":
-            call.patience_s = 0.03
-            with pytest.raises(TimeoutError, match="no progress"):
-                await endpoint.chat(call, "q")
-        else:
-            chat = asyncio.create_task(endpoint.chat(call, "q"))
-            await asked.wait()
-            chat.cancel()
+        chat = asyncio.create_task(endpoint.chat(call, "q"))
+        await asked.wait()
+        chat.cancel()
         await closed.wait()
 
 
@@ -191,3 +196,79 @@ async def test_a_large_request_arrives_whole_at_its_quoted_path(serving):
         await endpoint.chat(Call(), prompt)
     assert b"/my%20model/v1/chat/completions?api-version=1 HTTP/1.1\r\n" in received[0]
     assert json.loads(received[1])["messages"][0]["content"] == prompt
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("serving", ["direct"], indirect=True)
+async def test_a_connection_that_stays_idle_is_closed(serving, monkeypatch):
+    monkeypatch.setattr(connections, "KEEP_IDLE_S", 0.01)
+    closed = asyncio.Event()
+
+    async def handle(reader, writer):
+        await read_message(reader)
+        writer.write(SIZED)
+        await reader.read()
+        closed.set()
+
+    async with serving(handle) as endpoint, asyncio.timeout(20):
+        await endpoint.chat(Call(), "q")
+        await closed.wait()
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("serving", ["direct"], indirect=True)
+async def test_calls_share_a_lookup_of_their_host_unless_it_failed(serving, monkeypatch):
+    lookups = []
+
+    def look_up(*arguments, real=socket.getaddrinfo, **options):
+        lookups.append(arguments)
+        if len(lookups) == 1:
+            raise socket.gaierror("no such host")
+        return real(*arguments, **options)
+
+    async with serving(replying(SIZED)) as endpoint:
+        monkeypatch.setattr(socket, "getaddrinfo", look_up)
+        with pytest.raises(ConnectionRefusedError, match="no such host"):
+            await endpoint.chat(Call(), "q")
+        await asyncio.gather(*(endpoint.chat(Call(), "q") for _ in range(8)))
+    assert len(lookups) == 2
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": u}) for u in (False, True)])
+@pytest.mark.parametrize(
+    ("status", "certified", "refusal"),
+    [
+        (200, "model.invalid", None),
+        (200, "127.0.0.1", "certificate"),
+        (407, "model.invalid", "the proxy answered 407"),
+    ],
+)
+async def test_https_goes_through_a_proxys_tunnel(
+    monkeypatch, tmp_path, status, certified, refusal
+):
+    authority, context, heads = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    authority.issue_cert(certified).configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    async def proxy(reader, writer):
+        with closing(writer), suppress(OSError, asyncio.IncompleteReadError):
+            heads.append((await read_message(reader))[0])
+            writer.write(b"HTTP/1.1 %d -\r\n\r\n" % status)
+            await writer.start_tls(context)
+            heads.append((await read_message(reader))[0])
+            writer.write(SIZED)
+
+    async with await asyncio.start_server(proxy, "127.0.0.1") as server:
+        use_proxy(monkeypatch, f"http://me:pw@127.0.0.1:{server.sockets[0].getsockname()[1]}")
+        async with Endpoint("https://model.invalid/v1", "m", api_key="sk-secret") as endpoint:
+            if refusal:
+                with pytest.raises(ConnectionRefusedError, match=refusal):
+                    await endpoint.chat(Call(), "q")
+                return
+            assert (await endpoint.chat(Call(), "q")).text == "forty-two"
+    to_proxy, to_model = heads
+    assert to_proxy.startswith(b"CONNECT model.invalid:443 HTTP/1.1\r\n")
+    assert (b"bWU6cHc=" in to_proxy, b"sk-secret" in to_proxy) == (True, False)
+    assert (b"bWU6cHc=" in to_model, b"sk-secret" in to_model) == (False, True)
