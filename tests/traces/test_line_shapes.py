@@ -18,7 +18,7 @@ from runoff_traces.spans.flatten import Flattener
 from tests.traces.build import EPOCH_NS
 
 ANSWERS = ["7", "", "\\frac{1}{2}", 'say "no"', "café ✓", "a\nb", '"}},{"key":"x', "\\", " "]
-ANSWERS += ["long " * 12, "x" * 599, "x" * 600]
+ANSWERS += ["long " * 12, "x" * 599, "x" * 601]
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -68,6 +69,13 @@ def _explained(error: Exception, content: bytes, place: object, line: int | None
         if _NOT_FINITE.match(content, offset):
             reason = "numbers must be finite, and this is NaN or Infinity"
     return InputError(f"{where}: {reason}.")
+
+
+def by_field(items: Sequence[msgspec.Struct], shape: type[msgspec.Struct]) -> dict[str, list[Any]]:
+    """The values of each of the items' fields, taken out in one pass."""
+    names = shape.__struct_fields__
+    flat = list(chain.from_iterable(map(msgspec.structs.astuple, items)))
+    return {name: flat[at :: len(names)] for at, name in enumerate(names)}
 
 
 def is_torn(content: bytes) -> bool:

@@ -204,7 +204,7 @@ def _read(found: _Found, own_labels: bool, executor: Executor | None) -> Recordi
 def _each_run(found: _Found, own_labels: bool, executor: Executor | None) -> dict[str, Recording]:
     runs = {}
     with ThreadPoolExecutor(1) as background:
-        # Reading spans leaves the interpreter mostly idle, and reading labels needs only that.
+        # Labels are decoded in Python while Polars and NumPy work on the spans.
         paths = (folder.path / run_folder.LABELS for folder in found.folders if own_labels)
         early = {path: background.submit(read_labels, path) for path in paths if is_filled(path)}
         for recording, path in chain(_runs_in_spans(found, executor), _other_runs(found)):

@@ -12,7 +12,7 @@ import polars as pl
 
 from runoff_traces.assembly import assemble, refuse, repeated, with_fan_out
 from runoff_traces.combine import concatenate
-from runoff_traces.documents import UNDECODABLE, decode, encode
+from runoff_traces.documents import UNDECODABLE, by_field, decode, encode
 from runoff_traces.errors import InputError, counted, listed
 from runoff_traces.files import read_bytes, read_ranges
 from runoff_traces.findings import Finding, gap
@@ -308,9 +308,11 @@ def _batches(path: Path, batches: Sequence[range], shape: type[T]) -> Iterator[l
         yield tasks
 
 
-def _frame(items: Sequence[object], columns: Columns) -> pl.DataFrame:
-    def column(field: str, dtype: pl.DataType | None) -> pl.Series:
-        values = list(map(attrgetter(field), items))
-        return as_text(values) if dtype is None else pl.Series(values, dtype=dtype)
-
-    return pl.DataFrame({field: column(field, dtype) for field, dtype in columns.items()})
+def _frame(items: Sequence[msgspec.Struct], columns: Columns) -> pl.DataFrame:
+    values = by_field(items, type(items[0]))
+    return pl.DataFrame(
+        {
+            name: as_text(values[name]) if dtype is None else pl.Series(values[name], dtype=dtype)
+            for name, dtype in columns.items()
+        }
+    )

@@ -1,13 +1,12 @@
 """Labels: a table with a row for each candidate, or the lab's nested `labels.json`."""
 
 import re
-from operator import attrgetter
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
-from runoff_traces.documents import UNDECODABLE, decode
+from runoff_traces.documents import UNDECODABLE, by_field, decode
 from runoff_traces.errors import InputError
 from runoff_traces.files import head, line_blocks, read_bytes
 from runoff_traces.mapping import Names
@@ -69,8 +68,7 @@ def _as_runoff_wrote(path: Path) -> pl.DataFrame | None:
             labels = decoder.decode_lines(block)
         except UNDECODABLE:
             return None
-        columns = {name: list(map(attrgetter(name), labels)) for name in LABELS}
-        frames.append(pl.DataFrame(columns, schema=LABELS))
+        frames.append(pl.DataFrame(by_field(labels, Label), schema=LABELS))
     return pl.concat(frames, rechunk=True)
 
 

@@ -7,6 +7,7 @@ import polars as pl
 
 from runoff_traces import vocabulary as v
 from runoff_traces.assembly import refuse
+from runoff_traces.documents import by_field
 from runoff_traces.errors import InputError
 from runoff_traces.markers import Marker
 from runoff_traces.otlp_json import STATUS_ERROR, Span
@@ -24,7 +25,7 @@ class Markers(NamedTuple):
 def flatten_markers(place: object, blocks: Sequence[Markers]) -> pl.DataFrame:
     """Start markers as the spans that they would have become, without an end."""
     markers = [marker for block in blocks for marker in block.lines]
-    fields = {name: [getattr(m, name) for m in markers] for name in Marker.__struct_fields__}
+    fields = by_field(markers, Marker)
     requests = pl.Series(fields.pop("request"), dtype=pl.UInt16, strict=False)
     ids = {n: _ids(place, pl.Series(n, fields.pop(f"{n}_id"), TEXT)) for n in ("trace", "span")}
     starts = pl.Series(fields.pop("start_ns"), dtype=pl.Int64, strict=False)

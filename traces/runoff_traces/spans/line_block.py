@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 _USUAL_VALUE: Final = 48  # Bytes that hold any id or number.
-_LONGEST_VALUE: Final = 600  # A line with a longer one fits no template.
 
 Positions = NDArray[np.intp]
 Windows = NDArray[np.bytes_]
@@ -19,8 +18,9 @@ Template = tuple[bytes, ...]  # A value ends where the first byte of the next pi
 class LineBlock:
     """The lines are known by their numbers, from 0. Each is either taken or still left."""
 
-    def __init__(self, content: bytes) -> None:
-        self._content = content
+    def __init__(self, content: bytes, longest_value: int) -> None:
+        """A line with a value of over `longest_value` bytes fits no template."""
+        self._content, self._wide = content, longest_value + 1
         ends = np.fromiter(map(len, io.BytesIO(content)), np.intp).cumsum()
         self._starts = np.concatenate([[0], ends])
         self._is_left = np.ones(len(ends), bool)
@@ -47,7 +47,7 @@ class LineBlock:
         lines, and a row for each piece, which says where the piece starts.
         """
         # Lines too near the end of the content for every window to fit are left.
-        reach = _LONGEST_VALUE + max(len(piece) for template in templates for piece in template)
+        reach = self._wide + max(len(piece) for template in templates for piece in template)
         left = np.flatnonzero(self._is_left & (self._starts[1:] + reach <= len(self._content)))
         places = np.empty((max(map(len, templates)), len(self)), np.intp)
         branches = [(templates, 0, left, self._starts[left])] if len(left) else []
@@ -102,7 +102,7 @@ class LineBlock:
             offsets = np.strings.find(windows, pieces[0][:1], 0, _USUAL_VALUE)
             if offsets.min() < 0:
                 long = np.flatnonzero(offsets < 0)
-                wide = self._windows(at[long], _LONGEST_VALUE)
+                wide = self._windows(at[long], self._wide)
                 at[long] += np.strings.find(wide, pieces[0][:1]).clip(0)
                 windows[long], offsets[long] = self._windows(at[long], size), 0
         fitting = [np.strings.startswith(windows, piece, offsets) for piece in pieces]

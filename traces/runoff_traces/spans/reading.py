@@ -39,8 +39,9 @@ class Parsed:
 
 
 def parts(path: Path, file_format: Format) -> list[Part]:
+    is_whole = is_gzip(path) or file_format is Format.JAEGER
     size = path.stat().st_size
-    if file_format is Format.JAEGER or is_gzip(path) or not otlp.has_lines(start := head(path)):
+    if is_whole or not otlp.has_lines(start := head(path)):
         return [Part(path, file_format, size)]
     has_shapes = size >= FEWEST_BYTES and may_have_shapes(start)
     spans = (range(size)[at : at + PART_BYTES] for at in range(0, size, PART_BYTES))

@@ -30,7 +30,7 @@ from runoff_traces.workers import overlapped, processes
 
 _ID: Final = ("trace", "span")
 _BYTES_WORTH_A_PROCESS: Final = 24 << 20
-_SHAPES_ARE_CHEAPER: Final = 20
+_SHAPED_BYTES_WORTH_A_PROCESS: Final = 512 << 20
 
 
 def read_runs(
@@ -85,9 +85,10 @@ def read_runs(
 def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None) -> list[Packed]:
     """The parser holds the interpreter, so it needs processes. Matching shapes mostly does not."""
     parts = [part for path, kind in files.items() for part in reading.parts(path, kind)]
-    cost = sum(part.size / _SHAPES_ARE_CHEAPER if part.has_shapes else part.size for part in parts)
-    worth = min(int(cost // _BYTES_WORTH_A_PROCESS), len(parts))
-    with nullcontext(executor) if executor else processes(worth) as workers:
+    shaped = sum(part.size for part in parts if part.has_shapes)
+    others = sum(part.size for part in parts) - shaped
+    worth = shaped // _SHAPED_BYTES_WORTH_A_PROCESS + others // _BYTES_WORTH_A_PROCESS
+    with nullcontext(executor) if executor else processes(min(worth, len(parts))) as workers:
         # Each bundle learns the shapes afresh, and two threads need few bundles to stay busy.
         bundles = reading.bundles(parts, 1 if workers else min(1 + len(parts) // 8, 5))
         return list(chain.from_iterable(overlapped(partial(pack, names=names), bundles, workers)))

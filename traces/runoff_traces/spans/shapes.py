@@ -23,6 +23,8 @@ _RAREST_SHARE: Final = 0.005  # A shape that fewer of a block's lines have is a 
 _MOST_MISSES: Final = 6  # Where every line differs, trying soon ends.
 _LINES_TRIED: Final = 64  # In each block, for a shape that is not known yet.
 _LONGEST_LINE: Final = 8_000
+_LONGEST_VALUE: Final = 600
+_TOO_LONG: Final = re.compile(rb':"(?:[^"\\]|\\.){%d}' % _LONGEST_VALUE)
 
 _SPANS: Final = b'"spans":[{'
 _NESTED: Final = (b'"events"', b'"links"', b'"kvlistValue"')
@@ -103,7 +105,7 @@ class Shapes:
             return content
         from runoff_traces.spans.line_block import LineBlock  # NumPy is slow to import.
 
-        block = LineBlock(content)
+        block = LineBlock(content, _LONGEST_VALUE)
         if self._known:
             self._take(block, list(self._known))
         if may_learn:
@@ -148,7 +150,7 @@ def may_have_shapes(start: bytes) -> bool:
 def _is_plain(line: bytes) -> bool:
     if len(line) > _LONGEST_LINE or line.count(b'"spanId":"') != 1 or _SPANS not in line:
         return False
-    return not any(nested in line for nested in _NESTED)
+    return not (any(nested in line for nested in _NESTED) or _TOO_LONG.search(line))
 
 
 def _shape(line: bytes, sample: Sample) -> _Shape | None:

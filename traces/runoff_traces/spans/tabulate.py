@@ -121,7 +121,7 @@ def _timed_calls(
     calls = _in_ms(in_order(calls, "task", "start_ns", "span"))
     if not are_waits_known:
         return calls
-    waited = pl.col("queue_wait_ns").fill_null(0) * pl.col("step").is_first_distinct()
+    waited = pl.when(pl.col("step").is_first_distinct()).then("queue_wait_ns").fill_null(0)
     return calls.with_columns(queue_wait_ms=waited / _NS_PER_MS)
 
 
