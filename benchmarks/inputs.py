@@ -132,7 +132,8 @@ def write_run(
                 spans.write(encoder.line(trace.span(own, call, trace.root_id)))
             own = {v.TASK_ID: task_id, v.OUTCOME: "success", v.TASK_ATTEMPTS: len(calls)}
             own |= {v.FAN_OUT: size, v.LOOP_LAG_NS: 1000, v.PLANNED_TASKS: len(sizes)}
-            spans.write(encoder.line(trace.root(own)))
+            own[v.COST_USD] = "0.000861"
+            spans.write(encoder.line(trace.root(own, task_id)))
 
     closing = Closing(
         ended="finished", spans=attempts + len(sizes), attempts=attempts, tasks=len(sizes)
@@ -159,7 +160,7 @@ def write_foreign(folder: Path, sizes: Sequence[int], prompt_length: int) -> Non
                 step = trace.span(own, call, trace.root_id)
                 spans.write(encoder.line(trace.span(_usage(call) | prompt, call, step.span_id)))
                 spans.write(encoder.line(step))
-            spans.write(encoder.line(trace.root({"eval.task": task_id})))
+            spans.write(encoder.line(trace.root({"eval.task": task_id}, task_id)))
 
 
 def write_verdicts(folder: Path, rows: int) -> None:
@@ -181,9 +182,9 @@ class _Trace:
     def response_id(self) -> str:
         return f"chatcmpl-{self._rng.randbytes(14).hex()}"
 
-    def root(self, attributes: dict) -> FinishedSpan:
+    def root(self, attributes: dict, task_id: str) -> FinishedSpan:
         times = self._start_ns, self._start_ns + _WALL_NS
-        return FinishedSpan("task", self._id, self.root_id, None, *times, attributes)
+        return FinishedSpan(f"task {task_id}", self._id, self.root_id, None, *times, attributes)
 
     def span(self, attributes: dict, call: Call, parent: str) -> FinishedSpan:
         ids = self._id, self._rng.randbytes(8).hex(), parent

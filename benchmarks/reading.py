@@ -27,9 +27,9 @@ def against_the_lab(options: Namespace) -> None:
     sizes = inputs.pool_sizes(options.calls)
     sources = {
         "lab format": made(f"lab-{options.calls}", partial(inputs.write_lab, sizes=sizes)),
-        "span file": made(f"run-2-{options.calls}", partial(inputs.write_run, sizes=sizes)),
+        "span file": made(f"spans-{options.calls}", partial(inputs.write_run, sizes=sizes)),
         "span file of watched requests": made(
-            f"watched-{options.calls}", partial(inputs.write_run, sizes=sizes, watched=True)
+            f"spans-watched-{options.calls}", partial(inputs.write_run, sizes=sizes, watched=True)
         ),
     }
     policies = sources["lab format"] / "policies.json"

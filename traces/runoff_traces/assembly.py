@@ -1,5 +1,6 @@
 """From what a reader found to a Recording: defaults, keys, order and the checks they all share."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -146,6 +147,11 @@ def refuse(place: object, frame: pl.DataFrame, fault: pl.Expr, message: str) -> 
 def repeated(*columns: str) -> pl.Expr:
     """Whether an earlier row has the same values."""
     return ~pl.struct(columns).is_first_distinct()
+
+
+def are_distinct(frame: pl.DataFrame, columns: Sequence[str]) -> bool:
+    """A quick test. True is certain, and False means that two rows probably agree."""
+    return frame.select(columns).hash_rows().n_unique() == frame.height
 
 
 def _position_in_task() -> pl.Expr:

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
+from runoff_traces.assembly import are_distinct
 from runoff_traces.documents import UNDECODABLE, by_field, decode
 from runoff_traces.errors import InputError
 from runoff_traces.files import head, line_blocks, read_bytes
@@ -34,7 +35,7 @@ def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:
         return _nested(path)
     is_of_run = belongs_to_run(path)
     if is_of_run and not (names and names.theirs) and (own := _as_runoff_wrote(path)) is not None:
-        return own if _are_distinct(own) else _latest(own)
+        return own if are_distinct(own, IDS) else _latest(own)
 
     table = read_table(path, list(LABELS), names, may_be_torn=True)
     if "format_version" in table:
@@ -48,7 +49,7 @@ def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:
     if "answer_key" in table:
         labels = labels.with_columns(table.text("answer_key"))
     known = pl.col("correct").is_not_null()
-    if _are_distinct(labels):
+    if are_distinct(labels, IDS):
         return labels.filter(known)
     if is_of_run:
         return _latest(labels.filter(known))
@@ -70,10 +71,6 @@ def _as_runoff_wrote(path: Path) -> pl.DataFrame | None:
             return None
         frames.append(pl.DataFrame(by_field(labels, Label), schema=LABELS))
     return pl.concat(frames, rechunk=True)
-
-
-def _are_distinct(labels: pl.DataFrame) -> bool:
-    return labels.select(IDS).hash_rows().n_unique() == labels.height
 
 
 def _latest(labels: pl.DataFrame) -> pl.DataFrame:

@@ -4,7 +4,7 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import in_order, refuse
+from runoff_traces.assembly import are_distinct, in_order, refuse
 from runoff_traces.readers.cells import BOOLEANS
 from runoff_traces.spans.columns import SCORE
 from runoff_traces.tables import CALLS, IDS
@@ -45,20 +45,21 @@ def without_waits(spans: pl.DataFrame) -> pl.DataFrame:
     if not (spans["queue_wait_ns"].count() and spans["own_clock"].any()):
         return spans
     wait = pl.col("queue_wait_ns").fill_null(0)
-    of_generation = wait.filter(_GENERATES).sum().over("root", "candidate_id")
-    waited = wait.cum_sum().over("root", "candidate_id", "verifier") + pl.when(_VERIFIES).then(
-        of_generation
-    ).otherwise(0)
+    of_generation = pl.when(_GENERATES).then(wait).sum().over("root", "candidate_id")
+    same_step = ("root", "candidate_id", "verifier")
     # A wait that began before the task did is not in the task's times to begin with.
     since_start = (pl.col("start_ns") - pl.col("task_start_ns")).clip(0)
     recorded = spans.filter("is_root", pl.col("policy").is_null())  # A live task really waited.
-    shifts = (
-        spans.filter("is_step", "own_clock", ~pl.col("rescored"))
-        .select("candidate_id", "row", "root", "role", "verifier", "start_ns", "queue_wait_ns")
+    tries = (
+        spans.select(*same_step, "row", "role", "start_ns", "queue_wait_ns")
+        .filter(spans["is_step"] & spans["own_clock"] & ~spans["rescored"])
         .join(recorded.select(root="row", task_start_ns="start_ns"), on="root")
-        .sort("start_ns")
-        .select("row", shift_ns=pl.min_horizontal(waited, since_start))
     )
+    of_step = wait
+    if not are_distinct(tries, same_step):  # A retry also started later by the earlier waits.
+        tries, of_step = tries.sort("start_ns"), wait.cum_sum().over(same_step)
+    waited = of_step + pl.when(_VERIFIES).then(of_generation).otherwise(0)
+    shifts = tries.select("row", shift_ns=pl.min_horizontal(waited, since_start))
     spans = spans.join(shifts, on="row", how="left", maintain_order="left")
     return spans.with_columns(pl.col("start_ns", "end_ns") - pl.col("shift_ns").fill_null(0))
 
@@ -163,7 +164,7 @@ def _score(spans: pl.DataFrame, steps: pl.DataFrame, column: str) -> pl.DataFram
 
 def _deciding(tries: pl.DataFrame, decisive: pl.Expr) -> pl.DataFrame:
     """Each candidate's last decisive attempt or else its last, starting when its first did."""
-    if tries.select(pl.struct(IDS).hash().n_unique()).item() == tries.height:
+    if are_distinct(tries, IDS):
         return tries
     return (
         tries.with_columns(pl.col("start_ns").first().over(IDS))
