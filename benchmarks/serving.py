@@ -27,8 +27,8 @@ from benchmarks.measure import RUNOFF, header, peer, row
 from benchmarks.playback import Playing, Script, playing
 
 CLIENTS = 32
-SECONDS = 3
-ROUNDS = 3
+SECONDS = 2
+ROUNDS = 7
 MODEL = "gpt-4o-mini"
 _KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM's proxy does not start without one.
 _ENVIRONMENT = {

@@ -79,7 +79,8 @@ class Attempt(Scope):
             task.attempts += 1
             self.load = len(recorder.open_attempts)
             self._ended_before = recorder.attempts.total() if task.outside else None
-        self._probe = recorder.lag.probe() if task.wraps else task.probe  # Theirs may be any loop.
+        # Wrapped code may make each call on another event loop.
+        self._probe = recorder.lag.probe() if task.wraps else task.probe
 
     def stop_clock(self) -> None:
         """The call is over. Whatever is done with its result from here on is not timed."""

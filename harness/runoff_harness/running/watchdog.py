@@ -17,14 +17,14 @@ class Watchdog:
     def __init__(self, limit_s: float) -> None:
         self._limit_s = limit_s
         self._tasks: dict[Call, asyncio.Task[Any]] = {}
-        self._is_looking = False
+        self._loop: asyncio.AbstractEventLoop | None = None  # While the timer is set.
 
     async def run(self, work: Callable[[Call], Awaitable[Any]], call: Call) -> Any:
         """What the work returns, or else OUT_OF_TIME."""
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task
         self._tasks[call] = task
-        if not self._is_looking:
+        if not self._loop:
             self._look(task.get_loop())
         try:
             return await work(call)
@@ -40,6 +40,6 @@ class Watchdog:
         for call in list(self._tasks):
             if call.requests and call.active_ns < silent_since_ns:
                 self._tasks.pop(call).cancel()
-        self._is_looking = bool(self._tasks)
-        if self._is_looking:
+        self._loop = loop if self._tasks else None
+        if self._tasks:
             loop.call_later(self._limit_s / _LOOKS, self._look, loop)
