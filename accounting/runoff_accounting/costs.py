@@ -9,7 +9,7 @@ from runoff_accounting.prices import Schedule, Tariff
 from runoff_accounting.rates import FEES, TOKEN_RATES, Card, charge
 from runoff_traces.errors import InputError
 from runoff_traces.service_tiers import DEARER_TIERS
-from runoff_traces.tables import EXTRA_COLUMNS, MONEY, TOKEN_COLUMNS
+from runoff_traces.tables import EXTRA_COLUMNS, IS_FREE, MONEY, TOKEN_COLUMNS
 
 _PRICED_BY: Final = ("priced_as", "requested_model", "priced_tier")
 _MAY_LACK_RATES: Final = ("priced_tier", "summed_requests", "surcharged")
@@ -38,8 +38,7 @@ def largest_counts(calls: pl.DataFrame) -> pl.DataFrame:
     largest = pl.col(_SIDES + EXTRA_COLUMNS).max().name.prefix("like_")
     tier = pl.col("service_tier").cast(pl.String)
     dearer_tier = tier.filter(tier.is_in(DEARER_TIERS)).max().alias("like_tier")
-    is_free = (pl.col("rejected") | pl.col("cached")).fill_null(False)
-    known = calls.lazy().filter(pl.col("usage_known") & ~is_free)
+    known = calls.lazy().filter(pl.col("usage_known") & ~IS_FREE)
     by_model = (
         known.group_by("role", like=_MODEL)
         .agg(largest, dearer_tier, like_named=pl.col("model").cast(pl.String).max())

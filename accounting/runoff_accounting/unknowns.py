@@ -8,16 +8,15 @@ import polars as pl
 from runoff_accounting.prices import Tariff
 from runoff_traces.errors import counted, listed
 from runoff_traces.findings import Finding, gap, note, warning
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import CUT_OFF, Outcome, Role
+from runoff_traces.tables import IS_CUT_OFF, IS_FREE, Recording
+from runoff_traces.vocabulary import Outcome, Role
 
 _NAME: Final = pl.concat_str("task_id", "candidate_id", separator="/", ignore_nulls=True)
-_IS_CUT_OFF: Final = pl.col("finish_reason").is_in([reason.value for reason in CUT_OFF])
 
 
 def has_output_only(calls: pl.DataFrame) -> bool:
     """Whether the source counts output tokens and never input, as many published tables do."""
-    is_paid = ~(calls["rejected"] | calls["cached"]).fill_null(False)
+    is_paid = calls.select(~IS_FREE).to_series()
     if calls["input_tokens"].count() > calls.height - is_paid.sum():
         return False
     return calls["output_tokens"].filter(is_paid).count() > 0
@@ -62,10 +61,10 @@ def cut_off_replies(recording: Recording) -> pl.DataFrame:
         pl.col("outcome") == Outcome.SUCCESS
     )
     is_one_token = (pl.col("finish_reason") == "length") & pl.col("output_tokens").eq_missing(1)
-    calls = recording.calls.lazy().filter(_IS_CUT_OFF, ~has_scored, ~is_one_token)
+    calls = recording.calls.lazy().filter(IS_CUT_OFF, ~has_scored, ~is_one_token)
     # A table, or one choice of a reply with several, gives the reason only for the candidate.
     generations = calls.filter(role=Role.GENERATION.value)
-    candidates = recording.candidates.lazy().filter(_IS_CUT_OFF)
+    candidates = recording.candidates.lazy().filter(IS_CUT_OFF)
     others = candidates.join(generations, on=["task", "launch"], how="anti", maintain_order="left")
     return pl.concat(
         table.select("finish_reason", name=_NAME) for table in (calls, others)

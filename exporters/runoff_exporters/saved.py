@@ -95,8 +95,8 @@ def _restated(recording: Recording, costs: Costs, findings: list[Finding]) -> It
 
 
 def _span_file(path: Path, kind: Format, names: Names, findings: list[Finding]) -> Iterator[Json]:
-    for part in reading.parts(path, kind):
-        for parsed in reading.parse(part):
+    for section in reading.sections(path, kind):
+        for parsed in reading.parse(section):
             yield from (_without(names.theirs.get("correct"), entry) for entry in parsed.resources)
             if parsed.torn:
                 said = f"The last line of {path} is cut short, and was left out."

@@ -52,8 +52,8 @@ def lines(count, seed=0, answers=ANSWERS, scores=(0.0, -1.5e-7, 3.0, 2)):
 
 def flattened(path, *, sifted):
     flattener, parsed = Flattener(path, Names()), 0
-    (part,) = reading.parts(path, Format.OTLP)
-    for batch in reading.parse(part, flattener.shapes.sift if sifted else bytes):
+    (section,) = reading.sections(path, Format.OTLP)
+    for batch in reading.parse(section, flattener.shapes.sift if sifted else bytes):
         flattener.add(batch)
         parsed += len(batch.resources)
     frame = flattener.frame()

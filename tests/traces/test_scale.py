@@ -75,7 +75,7 @@ def test_the_cache_drops_its_oldest_entries_past_its_limit(source, tmp_path, mon
 def test_reading_on_every_core_gives_the_same_ledger(tmp_path, monkeypatch):
     path = write(tmp_path, [span for number in range(6) for span in best_of_two(f"q{number}")])
     alone = runoff.account(path).to_dict()
-    monkeypatch.setattr(reading, "PART_BYTES", 5000)
+    monkeypatch.setattr(reading, "SECTION_BYTES", 5000)
     monkeypatch.setattr(runs, "_BYTES_WORTH_A_PROCESS", 1)
     assert runoff.account(path).to_dict() == alone
 

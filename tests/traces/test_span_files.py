@@ -101,7 +101,7 @@ def test_the_size_of_parts_and_the_order_of_spans_change_nothing(tmp_path, monke
     spans = [one for number in range(4) for one in best_of_two(f"q{number}")]
     expected = runoff.load(write(tmp_path, spans))
     random.Random(size).shuffle(spans)
-    monkeypatch.setattr(reading, "PART_BYTES", size)
+    monkeypatch.setattr(reading, "SECTION_BYTES", size)
     monkeypatch.setattr(reading, "_BATCH_BYTES", size // 3)
     monkeypatch.setattr(partitions, "PARTITION_SPANS", size // 300 + 1)
     same_tables(runoff.load(write(tmp_path, spans)), expected)
@@ -162,7 +162,7 @@ def test_a_torn_last_line_is_left_out_and_said(tmp_path):
 
 
 def test_a_damaged_line_is_named_wherever_its_part_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "PART_BYTES", 700)
+    monkeypatch.setattr(reading, "SECTION_BYTES", 700)
     text = lines(best_of_two()).splitlines()
     text[3] = text[3][:80]
     (tmp_path / "spans.jsonl").write_text("\n".join(text))
@@ -266,6 +266,6 @@ def test_limits_of_size_and_nesting_are_stated(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="500 times its size"):
         runoff.load(path)
     monkeypatch.setattr(files, "MAX_LINE_BYTES", 100)
-    monkeypatch.setattr(reading, "PART_BYTES", 100)
+    monkeypatch.setattr(reading, "SECTION_BYTES", 100)
     with pytest.raises(InputError, match="line 1: is over"):
         runoff.load(write(tmp_path, best_of_two()))

@@ -8,8 +8,16 @@ import polars as pl
 
 from runoff_traces import tables
 from runoff_traces.errors import InputError
-from runoff_traces.tables import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, Origin, Recording
-from runoff_traces.vocabulary import CUT_OFF, MAX_TOKENS, Outcome, Role, UsageProvenance
+from runoff_traces.tables import (
+    EXTRA_COLUMNS,
+    IDS,
+    IS_CUT_OFF,
+    IS_FREE,
+    TOKEN_COLUMNS,
+    Origin,
+    Recording,
+)
+from runoff_traces.vocabulary import MAX_TOKENS, Outcome, Role, UsageProvenance
 
 _MOST_USD: Final = 10**6  # For one call.
 
@@ -47,8 +55,7 @@ def assemble(
     )
     candidates = conform(candidates, tables.CANDIDATES, outcome=success)
     if candidates["finish_reason"].count():
-        is_cut_off = pl.col("finish_reason").is_in([reason.value for reason in CUT_OFF])
-        answers = pl.when(~is_cut_off.fill_null(False)).then(pl.col("answer", "answer_key"))
+        answers = pl.when(~IS_CUT_OFF).then(pl.col("answer", "answer_key"))
         candidates = candidates.with_columns(answers)
 
     scores = conform(_with_launch(scores, tasks, candidates), tables.SCORES)
@@ -186,13 +193,12 @@ def _with_free_calls(calls: pl.DataFrame) -> pl.DataFrame:
     """A rejected call used nothing, and a cached one only repeats what another call used."""
     if not (calls["rejected"].any() or calls["cached"].any()):
         return calls
-    is_free = (pl.col("rejected") | pl.col("cached")).fill_null(False)
     unused = [*EXTRA_COLUMNS, "stated_cost_usd", "surcharged", "summed_requests"]
-    calls = calls.with_columns(pl.when(~is_free).then(pl.col(unused)))
+    calls = calls.with_columns(pl.when(~IS_FREE).then(pl.col(unused)))
     calls = calls.with_columns(
-        pl.when(is_free).then(0).otherwise(name).alias(name) for name in TOKEN_COLUMNS
+        pl.when(IS_FREE).then(0).otherwise(name).alias(name) for name in TOKEN_COLUMNS
     )
-    return lean(calls.with_columns(usage_known=pl.col("usage_known") | is_free))
+    return lean(calls.with_columns(usage_known=pl.col("usage_known") | IS_FREE))
 
 
 def _without_times_of_copies(

@@ -17,7 +17,7 @@ from runoff_traces.errors import InputError, listed
 from runoff_traces.findings import Finding
 from runoff_traces.parts import Part
 from runoff_traces.run_folder import Manifest
-from runoff_traces.vocabulary import Outcome, Role, Split, UsageProvenance
+from runoff_traces.vocabulary import CUT_OFF, Outcome, Role, Split, UsageProvenance
 
 IDS: Final = ("task_id", "candidate_id")
 TOKEN_COLUMNS: Final = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
@@ -142,6 +142,11 @@ CALLS: Final = pl.Schema(
         "usage_provenance": pl.Enum(UsageProvenance),
     }
 )
+
+# Of calls: it used no tokens.
+IS_FREE: Final = (pl.col("rejected") | pl.col("cached")).fill_null(False)
+# Of calls and of candidates: the reply ended early, so it has no answer.
+IS_CUT_OFF: Final = pl.col("finish_reason").is_in([r.value for r in CUT_OFF]).fill_null(False)
 
 LABELS: Final = pl.Schema(
     {"task_id": pl.String(), "candidate_id": pl.String(), "correct": pl.Boolean()}

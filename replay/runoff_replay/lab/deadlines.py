@@ -15,14 +15,14 @@ import msgspec
 import polars as pl
 
 from runoff_accounting.money import quotient
-from runoff_replay.data.labels import SCORED, WAS_CUT_OFF, every_label
+from runoff_replay.data.labels import SCORED, every_label
 from runoff_replay.data.scores import score_among
 from runoff_replay.engine.lag import LAGS_IN_A_DRAW, lag_finding
 from runoff_traces.documents import decode, money_text
 from runoff_traces.errors import InputError, counted
 from runoff_traces.files import read_bytes
 from runoff_traces.findings import Finding, warning
-from runoff_traces.tables import Recording
+from runoff_traces.tables import IS_CUT_OFF, Recording
 from runoff_traces.vocabulary import Outcome
 
 MAX_POLICIES: Final = 100_000
@@ -154,7 +154,7 @@ def _scored_candidates(recording: Recording, score: str | None) -> pl.DataFrame:
     correct = every_label(recording)
     has_answer = candidates["answer_key"].is_not_null()
     is_answer = has_answer | correct | (not has_answer.any())
-    is_eligible = (pl.col("outcome") == Outcome.SUCCESS.value) & ~WAS_CUT_OFF
+    is_eligible = (pl.col("outcome") == Outcome.SUCCESS.value) & ~IS_CUT_OFF
     scores = scores.select(
         "task",
         "score",

@@ -59,22 +59,22 @@ class Partition:
         return pl.concat(starmap(share, self.shares), how="diagonal", rechunk=True)
 
 
-def pack(parts: Sequence[reading.Part], names: Names) -> list[Packed]:
-    """Parse some parts of files. This is most of the work of reading, and runs on any worker."""
+def pack(sections: Sequence[reading.Section], names: Names) -> list[Packed]:
+    """Parse some sections of files. This is most of the work of reading, and runs on any worker."""
     with suppress(InputError, UnfitValueError):
-        return [_packed(parts, names, by_shape=True)]
-    # The parser reads any value. Given one part at a time, it also names the file of a fault.
-    return [_packed([part], names, by_shape=False) for part in parts]
+        return [_packed(sections, names, by_shape=True)]
+    # The parser reads any value. Given one section at a time, it also names the file of a fault.
+    return [_packed([section], names, by_shape=False) for section in sections]
 
 
-def _packed(parts: Sequence[reading.Part], names: Names, *, by_shape: bool) -> Packed:
-    flattener, torn = Flattener(parts[0].path, names), []
-    for part in parts:
-        for parsed in reading.parse(part, flattener.shapes.sift if by_shape else bytes):
+def _packed(sections: Sequence[reading.Section], names: Names, *, by_shape: bool) -> Packed:
+    flattener, torn = Flattener(sections[0].path, names), []
+    for section in sections:
+        for parsed in reading.parse(section, flattener.shapes.sift if by_shape else bytes):
             flattener.add(parsed)
             if parsed.torn:
-                torn.append(part.path)
-    spans = migrated(parts[0].path, flattener.frame())
+                torn.append(section.path)
+    spans = migrated(sections[0].path, flattener.frame())
     if "logfire_type" in spans:  # A placeholder that Logfire sends when a span starts.
         spans = spans.filter(pl.col("logfire_type").ne_missing("pending_span"))
     if "untimed" in spans:

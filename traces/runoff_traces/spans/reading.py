@@ -1,4 +1,4 @@
-"""Span files in parts that can be parsed anywhere, in any order."""
+"""Span files in sections that can be parsed anywhere, in any order."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +15,13 @@ from runoff_traces.readers import otlp
 from runoff_traces.readers.jaeger import parse_jaeger
 from runoff_traces.spans.shapes import FEWEST_BYTES, may_have_shapes
 
-PART_BYTES: Final = 16 << 20
-_BLOCK_BYTES: Final = PART_BYTES  # Sifted at a time. Each block has a fixed cost for each shape.
+SECTION_BYTES: Final = 16 << 20
+_BLOCK_BYTES: Final = SECTION_BYTES  # Sifted at a time. Each block has a fixed cost for each shape.
 _BATCH_BYTES: Final = 512 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class Section:
     """The lines of a file that start within a range of bytes, or else the whole file."""
 
     path: Path
@@ -38,42 +38,42 @@ class Parsed:
     torn: bool = False  # The file's last line was cut short, and is left out.
 
 
-def parts(path: Path, file_format: Format) -> list[Part]:
+def sections(path: Path, file_format: Format) -> list[Section]:
     is_whole = is_gzip(path) or file_format is Format.JAEGER
     size = path.stat().st_size
     if is_whole or not otlp.has_lines(start := head(path)):
-        return [Part(path, file_format, size)]
+        return [Section(path, file_format, size)]
     has_shapes = size >= FEWEST_BYTES and may_have_shapes(start)
-    spans = (range(size)[at : at + PART_BYTES] for at in range(0, size, PART_BYTES))
-    return [Part(path, file_format, len(span), span, has_shapes) for span in spans]
+    spans = (range(size)[at : at + SECTION_BYTES] for at in range(0, size, SECTION_BYTES))
+    return [Section(path, file_format, len(span), span, has_shapes) for span in spans]
 
 
-def bundles(every_part: Sequence[Part], parts_worth: int) -> list[list[Part]]:
-    """Neighbouring parts in groups, each as large as about so many whole parts."""
-    found: list[list[Part]] = []
+def bundles(every_section: Sequence[Section], sections_worth: int) -> list[list[Section]]:
+    """Neighbouring sections in groups, each as large as about so many whole sections."""
+    found: list[list[Section]] = []
     room = 0
-    for part in every_part:
+    for section in every_section:
         if room <= 0:
             found.append([])
-            room = parts_worth * PART_BYTES
-        found[-1].append(part)
-        room -= part.size
+            room = sections_worth * SECTION_BYTES
+        found[-1].append(section)
+        room -= section.size
     return found
 
 
-def parse(part: Part, sift: Callable[[bytes], bytes] = bytes) -> Iterator[Parsed]:
-    """A part's spans, a batch at a time. Raises InputError naming the faulty line.
+def parse(section: Section, sift: Callable[[bytes], bytes] = bytes) -> Iterator[Parsed]:
+    """A section's spans, a batch at a time. Raises InputError naming the faulty line.
 
     `sift` may take lines out of a block in order to read them itself. It returns the others.
     """
-    path = part.path
-    if part.span is not None:
-        for start, content, is_last in lines_within(path, part.span, _BLOCK_BYTES):
+    path = section.path
+    if section.span is not None:
+        for start, content, is_last in lines_within(path, section.span, _BLOCK_BYTES):
             try:
                 yield from _batches(path, sift(content), is_last)
             except InputError:  # Only now is it worth counting the lines that come before.
                 yield _lines(path, content, 1 + lines_before(path, start), is_last)
-    elif part.format is Format.JAEGER:
+    elif section.format is Format.JAEGER:
         content = read_bytes(path)
         yield Parsed(parse_jaeger(path, content), len(content))
     elif otlp.has_lines(head(path)):

@@ -84,13 +84,13 @@ def read_runs(
 
 def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None) -> list[Packed]:
     """The parser holds the interpreter, so it needs processes. Matching shapes mostly does not."""
-    parts = [part for path, kind in files.items() for part in reading.parts(path, kind)]
-    shaped = sum(part.size for part in parts if part.has_shapes)
-    others = sum(part.size for part in parts) - shaped
+    sections = [section for path, kind in files.items() for section in reading.sections(path, kind)]
+    shaped = sum(section.size for section in sections if section.has_shapes)
+    others = sum(section.size for section in sections) - shaped
     worth = shaped // _SHAPED_BYTES_WORTH_A_PROCESS + others // _BYTES_WORTH_A_PROCESS
-    with nullcontext(executor) if executor else processes(min(worth, len(parts))) as workers:
+    with nullcontext(executor) if executor else processes(min(worth, len(sections))) as workers:
         # Each bundle learns the shapes afresh, and two threads need few bundles to stay busy.
-        bundles = reading.bundles(parts, 1 if workers else min(1 + len(parts) // 8, 5))
+        bundles = reading.bundles(sections, 1 if workers else min(1 + len(sections) // 8, 5))
         return list(chain.from_iterable(overlapped(partial(pack, names=names), bundles, workers)))
 
 
