@@ -6,11 +6,8 @@ import pytest
 from runoff_harness.running.demo import BUILT_IN
 
 
-def fixture_with(change, slowdown=1):
+def fixture_with(change):
     fixture = json.loads(BUILT_IN.read_text())
-    for work in (*fixture["candidates"], fixture["verification"]):
-        work["sleep_ms"] *= slowdown
-    fixture["policies"][1]["deadline_ms"] *= slowdown
     change(fixture)
     Path("fixture.json").write_text(json.dumps(fixture))
     return "fixture.json"
@@ -34,7 +31,10 @@ def test_the_demo_gives_the_workloads_calls_cost_and_overlap(cli, backend):
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_the_deadline_changes_the_pick_and_not_the_cost(cli, backend):
-    fixture = fixture_with(lambda f: f["policies"][1].update(deadline_ms=1380), slowdown=20)
+    def with_a_slow_best(fixture):  # The others have ample time, even on a busy machine.
+        fixture["candidates"][2]["sleep_ms"] = fixture["policies"][1]["deadline_ms"] = 600
+
+    fixture = fixture_with(with_a_slow_best)
     waiting, hurried = cli("demo", "--fixture", fixture, "--backend", backend, "--json").json[
         "policies"
     ]

@@ -11,10 +11,10 @@ from runoff_accounting.prices import Tariff
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.checks import check_source
 from runoff_replay.data.costs import Spending, spending_of
-from runoff_replay.data.labels import WAS_CUT_OFF, Labels, has_labels, labels_of
+from runoff_replay.data.labels import Labels, has_labels, labels_of
 from runoff_replay.policies.pool import NO_ANSWER, Pool
 from runoff_traces.findings import Finding
-from runoff_traces.tables import Recording, task_slices
+from runoff_traces.tables import IS_CUT_OFF, Recording, task_slices
 from runoff_traces.vocabulary import Outcome, Role
 
 _UNNAMED: Final = "unnamed"  # The arm of candidates that name none, where others do.
@@ -106,7 +106,7 @@ class Candidates:
 
     @cached_property
     def cut_off(self) -> Flags:
-        return self.recording.candidates.select(WAS_CUT_OFF).to_series().to_numpy()
+        return self.recording.candidates.select(IS_CUT_OFF).to_series().to_numpy()
 
     @cached_property
     def is_answer(self) -> Flags:

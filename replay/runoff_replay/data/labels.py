@@ -7,16 +7,14 @@ import polars as pl
 from runoff_traces.assembly import refuse
 from runoff_traces.errors import InputError
 from runoff_traces.parts import grading_advice
-from runoff_traces.tables import IDS, Recording, task_slices
-from runoff_traces.vocabulary import CUT_OFF, Outcome, Split
+from runoff_traces.tables import IDS, IS_CUT_OFF, Recording, task_slices
+from runoff_traces.vocabulary import Outcome, Split
 
 if TYPE_CHECKING:  # Accounting reads labels too, and has no other need of NumPy.
     from runoff_replay.arrays import Flags
 
 # Of the tasks table: those whose answers count.
 SCORED = pl.col("whole") & pl.col("split").ne_missing(Split.TIMING.value)
-# Of the candidates table.
-WAS_CUT_OFF = pl.col("finish_reason").cast(pl.String).is_in(list(CUT_OFF)).fill_null(False)
 
 
 class Labels(NamedTuple):
@@ -42,7 +40,7 @@ def _flags(recording: Recording) -> pl.DataFrame:
 
     generated = (pl.col("outcome") == Outcome.SUCCESS.value).fill_null(False)
     answered = pl.col("answer_key").is_not_null() | (
-        pl.col("answer_key").is_null().all() & ~WAS_CUT_OFF
+        pl.col("answer_key").is_null().all() & ~IS_CUT_OFF
     )
     return candidates.with_columns(correct=correct).select(
         correct=generated & pl.col("correct").fill_null(False),
