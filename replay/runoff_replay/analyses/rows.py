@@ -86,7 +86,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         for name, value in msgspec.structs.asdict(self).items():
             if name == "parameters":
                 for parameter in dict.fromkeys([*PARAMETERS, *value]):
-                    flat.setdefault(parameter, value.get(parameter))  # `split` stays the row's.
+                    flat.setdefault(parameter, value.get(parameter))  # It hides no key of the row.
             elif name == "latency":
                 figures = msgspec.structs.asdict(value)
                 flat.update({f"latency_{key}": figure for key, figure in figures.items()})
