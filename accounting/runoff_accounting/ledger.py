@@ -36,7 +36,7 @@ from runoff_traces.vocabulary import Split
 from runoff_traces.workers import overlapped
 
 MOST_UNKNOWN_LISTED: Final = 1_000
-_SLICE_CALLS: Final = 100_000
+_SLICE_CALLS: Final = 65_000
 
 _COST_SCOPE: Final = "every recorded call, whatever its outcome and under every policy"
 _LATENCY_SCOPE: Final = "wall time is as recorded; a replayed deadline is a cut-off, not a latency"

@@ -145,9 +145,10 @@ def _rows(frame: Any) -> Iterator[bytes]:
 
 
 def _encoded_slice(numbered: tuple[int, Any]) -> bytes:
+    from polars import selectors  # `import runoff` comes here, and must stay quick.
+
     number, rows = numbered
-    amounts = (column.cast(str) for column in rows if column.dtype.is_decimal())
-    plain = [text.str.strip_chars_end("0").str.strip_suffix(".") for text in amounts]
+    plain = selectors.decimal().cast(str).str.strip_chars_end("0").str.strip_suffix(".")
     written = io.BytesIO()
     rows.with_columns(plain).write_json(written)
     return b"".join((b"," if number else b"", written.getbuffer()[1:-1]))
