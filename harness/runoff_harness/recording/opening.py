@@ -2,7 +2,7 @@
 
 import datetime
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,7 @@ def next_manifest(folder: Path, opening: Opening) -> Manifest:
         )
     earlier = run_folder.read_manifest(folder)
     require_outputs(folder)
+    require_spans(folder, earlier.segments)
     if opening.resume:
         earlier = extended(folder, earlier, wanted, opening.grown_from)
     segment = replace(
@@ -96,6 +97,13 @@ def next_manifest(folder: Path, opening: Opening) -> Manifest:
         rescoring=opening.rescoring,
     )
     return replace(earlier, format_version=FORMAT_VERSION, segments=(*earlier.segments, segment))
+
+
+def require_spans(folder: Path, segments: Iterable[Segment]) -> None:
+    """Without them, the calls that were paid for would seem never to have been made."""
+    for segment in segments:
+        if not (path := run_folder.span_file(folder, segment.number)).exists():
+            raise InputError(f"{path}: no such file. If it was compressed or moved, put it back.")
 
 
 def _refuse_other_files(folder: Path, prices: Prices | None) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from runoff_exporters.line_file import json_line
 from runoff_harness.recording.failures import ACCOUNT_STATUSES
 from runoff_harness.recording.library_spans import models
+from runoff_harness.recording.opening import require_spans
 from runoff_harness.running.caller import Progress
 from runoff_harness.running.candidates import Candidate
 from runoff_harness.spec.evaluation import Task
@@ -43,6 +44,7 @@ class History:
 
     def __init__(self, folder: Path, manifest: Manifest, segments: Sequence[Segment] = ()) -> None:
         self._folder, self._segments = folder, segments or manifest.segments
+        require_spans(folder, self._segments)
         self._unnamed_arm = manifest.plan.unnamed_arm
         self.questions: dict[str, Question] = {}
         self.score_names: set[str] = set()
