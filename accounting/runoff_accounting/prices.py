@@ -117,11 +117,6 @@ class Tariff:
         is_exact = schedule.is_ceiling and has_rates and card is reached[-1]
         return Cost(Decimal(charge(card.adds, counts)).scaleb(-self.scale, EXACT), is_exact)
 
-    def cost_usd(self, *names: str | None, **counts: int) -> Decimal | None:
-        """The cost of one call at the standard service tier, or None without a price."""
-        cost = self.cost(*names, counts=counts)
-        return cost.usd if cost else None
-
     def worst_case_units(
         self,
         *names: str | None,

@@ -88,4 +88,5 @@ def test_frozen_rates_cost_what_the_catalogue_says_on_both_sides_of_every_tier()
             theirs = calc_price(
                 Usage(input_tokens=size, **used), model, genai_request_timestamp=noon
             )
-            assert tariff.cost_usd(model, input_tokens=size, **used) == theirs.total_price, model
+            ours = tariff.cost(model, counts={"input_tokens": size, **used})
+            assert ours.usd == theirs.total_price, model

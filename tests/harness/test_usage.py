@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 import runoff
-from runoff_accounting.prices import Tariff, read_prices
-from runoff_harness.usage.replies import Usage, UsageMeter
+from runoff_accounting.prices import read_prices
+from runoff_harness.usage.counts import Usage
+from runoff_harness.usage.pricing import Pricing
+from runoff_harness.usage.replies import UsageMeter
 from runoff_traces.errors import InputError
 
 
@@ -38,13 +40,8 @@ def typed(request):
 
 @pytest.fixture
 def cost(prices):
-    tariff = Tariff(read_prices(prices))
-    return lambda usage: tariff.cost_usd(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens or 0,
-        cache_write_tokens=usage.cache_write_tokens or 0,
-    )
+    pricing = Pricing(given=read_prices(prices))
+    return lambda usage: pricing.cost_usd(usage, None)
 
 
 def chat_usage(prompt, completion, **more):

@@ -203,7 +203,7 @@ def test_some_failures_leave_the_rest_to_vote(client, vote, upstream):
 
 
 @pytest.mark.parametrize(
-    "policy", ["lead_vote:n=5,margin=2,spare=1", "vote:n=3,deadline_ms=500"], ids=["done", "late"]
+    "policy", ["lead_vote:n=5,margin=2,spare=1", "vote:n=3,deadline_ms=1000"], ids=["done", "late"]
 )
 def test_a_call_that_the_policy_no_longer_needs_is_cancelled(upstream, tmp_path, policy):
     upstream.script = by_seed(Reply(), Reply(), *[Reply("7", delay_s=600)] * 3)
@@ -230,13 +230,13 @@ def test_a_silent_upstream_is_given_up_on(upstream, monkeypatch, timeout):
 
 def test_an_answer_that_came_in_time_counts_although_its_key_is_late(upstream, monkeypatch):
     def slow_key(answer, how):
-        time.sleep(0.7)
+        time.sleep(1.1)
         return answer
 
     monkeypatch.setattr("runoff_harness.answers.keys.vote_key", slow_key)
     monkeypatch.setattr("runoff_harness.serving.assembly.prepare", lambda how: None)
     upstream.script = lambda body: Reply(r"\boxed{\sin^2 x + y}")
-    with serving(upstream, policy="vote:n=2,deadline_ms=500", extract="boxed") as served:
+    with serving(upstream, policy="vote:n=2,deadline_ms=1000", extract="boxed") as served:
         assert served.chat().status_code == 200
 
 
