@@ -27,7 +27,7 @@ from benchmarks.measure import RUNOFF, header, peer, row
 from benchmarks.playback import Playing, Script, playing
 
 CLIENTS = 32
-SECONDS = 2
+SECONDS = 3  # In shorter rounds its_hub is slower, which would flatter Runoff.
 ROUNDS = 7
 MODEL = "gpt-4o-mini"
 _KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM's proxy does not start without one.

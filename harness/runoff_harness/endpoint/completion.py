@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -23,8 +22,7 @@ class Token(msgspec.Struct, frozen=True):
     top_logprobs: tuple["Token", ...] | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Completion:
+class Completion(msgspec.Struct, frozen=True):
     """A model's answer. `tokens` is empty unless logprobs were asked for and given."""
 
     text: str

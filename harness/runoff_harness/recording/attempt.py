@@ -92,8 +92,8 @@ class Attempt(Scope):
 
     def end(self, failure: Failure | None, *, will_retry: bool = False) -> None:
         """Write the output and then the span. Only the first call counts. Raises WriteError."""
-        self.stop_clock()
         recorder, call = self.recorder, self.call
+        self.end_ns = self.end_ns or recorder.now_ns()
         for request in call.requests:
             if not request.end_ns:
                 request.abandon()

@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import anyio
@@ -139,11 +139,12 @@ class _StageRun:
 
     def votes(self) -> dict[int, int]:
         first_with: dict[str, int] = {}
-        votes: Counter[int] = Counter()
+        votes: dict[int, int] = {}
         for position, candidate in sorted(self._eligible.items()):
             if candidate.key:
-                votes[first_with.setdefault(candidate.key, self.first + position)] += 1
-        return dict(votes.most_common())
+                first = first_with.setdefault(candidate.key, self.first + position)
+                votes[first] = votes.get(first, 0) + 1
+        return dict(sorted(votes.items(), key=itemgetter(1), reverse=True))
 
     async def _draw(self, position: int, draw: Callable[[], Awaitable[Drawn]]) -> None:
         candidate = await draw()

@@ -63,12 +63,13 @@ class ModelCall(Struct, gc=False):
             attributes[v.REASONING_TOKENS] = usage.reasoning_tokens
         if request and request.url:
             attributes[v.PROVIDER] = request.provider
-        if reply and reply.id:
-            attributes[v.RESPONSE_ID] = reply.id
-        if reply and reply.finish_reasons:
-            attributes[v.FINISH_REASONS] = tuple(filter(None, reply.finish_reasons))
-        if reply and reply.shared:
-            attributes[v.USAGE_SHARED] = True
+        if reply is not None:
+            if reply.id:
+                attributes[v.RESPONSE_ID] = reply.id
+            if reply.finish_reasons:
+                attributes[v.FINISH_REASONS] = tuple(filter(None, reply.finish_reasons))
+            if reply.shared:
+                attributes[v.USAGE_SHARED] = True
         if self.rejected:
             attributes[v.REJECTED] = True
         if limits.service_tier and not known:  # It may have been served at the tier it asked for.
@@ -113,8 +114,9 @@ def priced(
 
 def calls_of_request(request: Request, pricing: Pricing) -> list[ModelCall]:
     """A request, and the calls that its server made for it."""
-    calls = [priced(pricing, request.usage, request.limits, request.reply, request)]
-    for usage in request.reply.advisors:
+    reply = request.reply
+    calls = [priced(pricing, reply.usage, request.limits, reply, request)]
+    for usage in reply.advisors:
         calls.append(priced(pricing, usage))
     return calls
 

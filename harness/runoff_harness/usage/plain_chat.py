@@ -3,6 +3,7 @@
 Any other reply is refused here, and is read field by field. The tests hold the two ways together.
 """
 
+from functools import lru_cache
 from typing import Annotated, Final, Literal
 
 import msgspec
@@ -51,6 +52,7 @@ class _Completion(msgspec.Struct, gc=False):
     x_groq: None = None
 
 
+_finish_reason: Final = lru_cache(64)(finish_reason)
 _NO_DETAILS: Final = _Details()
 _decode: Final = msgspec.json.Decoder(_Completion).decode
 
@@ -71,7 +73,7 @@ def read_plain_chat(content: bytes, reply: Reply) -> bool:
         return False
     reply.id, reply.model, reply.begun = completion.id, completion.model, True
     if word:
-        reply.finish_reasons = (finish_reason(word), *reply.finish_reasons[1:])
+        reply.finish_reasons = (_finish_reason(word), *reply.finish_reasons[1:])
     if usage:
         reply.settled, reply.streaming = usage, False
     return True

@@ -153,16 +153,16 @@ class Pricing:
         if self.tariff is None:
             return None
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        counts = {
+            "input_tokens": usage.input_tokens or read + written,
+            "output_tokens": usage.output_tokens or 0,
+        }
+        if read or written or usage.units:
+            counts |= {"cache_read_tokens": read, "cache_write_tokens": written, **usage.units}
         cost = self.tariff.cost(
             usage.model,
             requested,
-            counts={
-                "input_tokens": usage.input_tokens or read + written,
-                "output_tokens": usage.output_tokens or 0,
-                "cache_read_tokens": read,
-                "cache_write_tokens": written,
-                **usage.units,
-            },
+            counts=counts,
             service_tier=tier_named(usage.service_tier, usage.speed, usage.processing),
             is_sum=usage.summed > 1,
         )
