@@ -34,7 +34,7 @@ _SHORTEST_WAIT_NS: Final = 200_000  # Less than this is bookkeeping, and no wait
 _MOST_DOUBLINGS: Final = 3  # Of the wait before a retry that the endpoint is to blame for.
 
 
-class Progress(Struct, gc=False):
+class Progress(Struct):
     """How far one step has come."""
 
     attempts: int = 0

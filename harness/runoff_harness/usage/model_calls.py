@@ -18,7 +18,7 @@ from runoff_traces.documents import money_text
 from runoff_traces.vocabulary import Outcome
 
 
-class ModelCall(Struct, gc=False):
+class ModelCall(Struct):
     usage: Usage
     limits: Limits
     cost_usd: Decimal | None  # Of what is known to have been used. None without a price.
