@@ -111,9 +111,7 @@ class Tariff:
         if not schedule.is_floor:
             return Cost(Decimal(0), is_exact=False)
         card = reached[0] if is_sum else reached[-1]
-        has_rates = counts.keys() <= card.adds.keys() or not any(
-            count for name, count in counts.items() if name not in card.adds
-        )
+        has_rates = all(name in card.adds for name, count in counts.items() if count)
         is_exact = schedule.is_ceiling and has_rates and card is reached[-1]
         return Cost(Decimal(charge(card.adds, counts)).scaleb(-self.scale, EXACT), is_exact)
 

@@ -92,11 +92,10 @@ class Attempt(Scope):
 
     def end(self, failure: Failure | None, *, will_retry: bool = False) -> None:
         """Write the output and then the span. Only the first call counts. Raises WriteError."""
+        self.stop_clock()
         recorder, call = self.recorder, self.call
-        self.end_ns = self.end_ns or recorder.now_ns()
         for request in call.requests:
-            if not request.end_ns:
-                request.abandon()
+            request.abandon()
             if failure and failure.outcome is Outcome.TIMEOUT:
                 request.blame_timeout()
         answer = self.answer if call.answered is None else call.answered

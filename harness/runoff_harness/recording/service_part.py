@@ -131,11 +131,8 @@ class PartWriter(RunWriter):
             self.losses.lose(error, marker)
 
     def span(self, span: FinishedSpan) -> None:
-        if self.pricing.tariff is not self._saved_tariff:
-            self._save_prices()
-        written = self._write(super().span, span)
-        if self.losses.lines:
-            self.losses.settle(span.span_id, written=written)
+        self._save_prices()
+        self.losses.settle(span.span_id, written=self._write(super().span, span))
 
     def output(self, output: Output) -> None:
         self._write(super().output, output)

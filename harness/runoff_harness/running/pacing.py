@@ -38,7 +38,7 @@ class Slots:
 
     def has_room(self, count: int = 1) -> bool:
         """Whether `take` would return at once."""
-        return not self._queue and (self.busy + count <= self.total or not self.busy)
+        return not self._queue and self._fits(count)
 
     async def take(self, count: int = 1) -> None:
         if self.has_room(count):
@@ -58,15 +58,17 @@ class Slots:
 
     def give_back(self, count: int = 1) -> None:
         self.busy -= count
-        if self._queue:
-            self._serve()
+        self._serve()
 
     def resize(self, total: int) -> None:
         self.total = total
         self._serve()
 
+    def _fits(self, count: int) -> bool:
+        return self.busy == 0 or self.busy + count <= self.total
+
     def _serve(self) -> None:
-        while self._queue and (self.busy + self._queue[0][0] <= self.total or not self.busy):
+        while self._queue and self._fits(self._queue[0][0]):
             count, granted = self._queue.popleft()
             self.busy += count
             granted.set()
