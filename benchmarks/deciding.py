@@ -18,12 +18,12 @@ import polars as pl
 import runoff
 from benchmarks.measure import header, row
 from benchmarks.populations import FOOLING
-from runoff_replay.analyses.contenders import Contenders
-from runoff_replay.analyses.goal import Goal
-from runoff_replay.analyses.search import Search, best_of_arms
-from runoff_replay.analyses.worst_loss import WorstLosses
 from runoff_replay.data.splits import seeded_share
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.deciding.contenders import Contenders
+from runoff_replay.deciding.goal import Goal
+from runoff_replay.deciding.search import Search, best_of_arms
+from runoff_replay.deciding.worst_loss import WorstLosses
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.stats import ladder
 

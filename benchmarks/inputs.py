@@ -11,9 +11,9 @@ import msgspec
 
 from runoff_exporters.resource import run_resource
 from runoff_exporters.span_file import FinishedSpan, SpanEncoder
-from runoff_traces import run_folder
-from runoff_traces import vocabulary as v
-from runoff_traces.run_folder import Closing, Label, Manifest, Plan, Segment
+from runoff_traces.format import run_folder
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.run_folder import Closing, Label, Manifest, Plan, Segment
 
 RATES = {"input_per_million": "0.50", "output_per_million": "2.00"}
 PRICE_HEADER = {

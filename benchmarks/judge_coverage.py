@@ -21,7 +21,7 @@ from runoff_judging.correction import correct_pass_rate
 from runoff_judging.gate import Gate
 from runoff_judging.sampling import draw, inclusion_probabilities
 from runoff_judging.versions import compare_verdicts
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 POPULATION = 20_000
 JUDGED_ITEMS = 300

@@ -24,7 +24,7 @@ import psutil
 import runoff
 from benchmarks.load import http_request, read_message, status
 from benchmarks.measure import RUNOFF, header, row
-from runoff_traces import service_folder
+from runoff_traces.format import service_folder
 
 CLIENTS = 64
 OUTPUT_TOKENS = 5

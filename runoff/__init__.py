@@ -6,7 +6,7 @@ pays for importing the analysis libraries.
 
 import lazy_loader
 
-from runoff_traces.documents import Result as _Result
+from runoff_traces.base.documents import Result as _Result
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 

@@ -33,8 +33,8 @@ from runoff_judging.report import REPORT_MARKDOWN, JudgeReport, read_report
 from runoff_judging.subjects import read_subjects
 from runoff_judging.swap import Swap, measure_swap
 from runoff_judging.versions import VersionComparison, compare_verdicts
-from runoff_traces.errors import InputError
-from runoff_traces.tables import Recording
+from runoff_traces.base.errors import InputError
+from runoff_traces.tables.schema import Recording
 
 if TYPE_CHECKING:
     from runoff_harness.endpoint.client import Endpoint

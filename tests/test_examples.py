@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from runoff_traces.files import sha256
+from runoff_traces.base.files import sha256
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "arithmetic"
 RECORDING = EXAMPLE / "recording"

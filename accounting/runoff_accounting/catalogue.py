@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Final
 
 from runoff_accounting.prices import Prices
 from runoff_accounting.rates import FEES, TOKEN_RATES, ModelPrice, Tier, TieredRates
-from runoff_traces.documents import money_text
-from runoff_traces.service_tiers import STANDARD_TIERS
+from runoff_traces.base.documents import money_text
+from runoff_traces.format.service_tiers import STANDARD_TIERS
 
 if TYPE_CHECKING:
     from genai_prices import types as listed

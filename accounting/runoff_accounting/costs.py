@@ -7,9 +7,9 @@ import polars as pl
 
 from runoff_accounting.prices import Schedule, Tariff
 from runoff_accounting.rates import FEES, TOKEN_RATES, Card, charge
-from runoff_traces.errors import InputError
-from runoff_traces.service_tiers import DEARER_TIERS
-from runoff_traces.tables import EXTRA_COLUMNS, IS_FREE, MONEY, TOKEN_COLUMNS
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.service_tiers import DEARER_TIERS
+from runoff_traces.tables.schema import EXTRA_COLUMNS, IS_FREE, MONEY, TOKEN_COLUMNS
 
 _PRICED_BY: Final = ("priced_as", "requested_model", "priced_tier")
 _MAY_LACK_RATES: Final = ("priced_tier", "summed_requests", "surcharged")

@@ -29,11 +29,11 @@ from runoff_accounting.unknowns import (
     unknown_costs,
     unused_replies,
 )
-from runoff_traces.documents import Result, money_text
-from runoff_traces.findings import Finding
-from runoff_traces.tables import IS_TASK, Origin, Recording, task_slices, task_values
-from runoff_traces.vocabulary import Split
-from runoff_traces.workers import overlapped
+from runoff_traces.base.documents import Result, money_text
+from runoff_traces.base.findings import Finding
+from runoff_traces.base.workers import overlapped
+from runoff_traces.format.vocabulary import Split
+from runoff_traces.tables.schema import IS_TASK, Origin, Recording, task_slices, task_values
 
 MOST_UNKNOWN_LISTED: Final = 1_000
 _SLICE_CALLS: Final = 65_000

@@ -11,12 +11,12 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 import msgspec
 
 from runoff_accounting.rates import EXACT, Card, ModelPrice, TieredRates, charge, decimals_of
-from runoff_traces.documents import check_version, decode, money_text
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import read_bytes
-from runoff_traces.findings import Finding
-from runoff_traces.service_tiers import CHEAPER_TIERS, DEARER_TIERS, STANDARD_TIERS
-from runoff_traces.vocabulary import MODEL_DATE
+from runoff_traces.base.documents import check_version, decode, money_text
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import read_bytes
+from runoff_traces.base.findings import Finding
+from runoff_traces.format.service_tiers import CHEAPER_TIERS, DEARER_TIERS, STANDARD_TIERS
+from runoff_traces.format.vocabulary import MODEL_DATE
 
 FORMAT_VERSION: Final = 2  # Version 2 only adds optional rates, so version 1 is read as it is.
 ANY_MODEL: Final = "*"

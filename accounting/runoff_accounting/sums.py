@@ -7,8 +7,8 @@ import polars as pl
 
 from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
-from runoff_traces.tables import MONEY, TOKEN_COLUMNS
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.format.vocabulary import Outcome, Role
+from runoff_traces.tables.schema import MONEY, TOKEN_COLUMNS
 
 SHARES: Final = {
     "verification_cost_usd": pl.col("role").eq_missing(Role.VERIFICATION),

@@ -11,10 +11,10 @@ import polars as pl
 from runoff_accounting.catalogue import freeze_prices, is_from_catalogue
 from runoff_accounting.prices import ANY_MODEL, Prices, Tariff, merged, parse_prices, read_prices
 from runoff_accounting.rates import ModelPrice
-from runoff_traces.errors import listed
-from runoff_traces.findings import Finding, note
-from runoff_traces.tables import Origin, Recording
-from runoff_traces.vocabulary import UsageProvenance
+from runoff_traces.base.errors import listed
+from runoff_traces.base.findings import Finding, note
+from runoff_traces.format.vocabulary import UsageProvenance
+from runoff_traces.tables.schema import Origin, Recording
 
 _MOST_MODELS_LOOKED_UP: Final = 200
 # With no provider named, only these have a list price. Asking first saves loading the catalogue.

@@ -6,10 +6,10 @@ from typing import Final
 import polars as pl
 
 from runoff_accounting.prices import Tariff
-from runoff_traces.errors import counted, listed
-from runoff_traces.findings import Finding, gap, note, warning
-from runoff_traces.tables import IS_CUT_OFF, IS_FREE, Recording
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.base.errors import counted, listed
+from runoff_traces.base.findings import Finding, gap, note, warning
+from runoff_traces.format.vocabulary import Outcome, Role
+from runoff_traces.tables.schema import IS_CUT_OFF, IS_FREE, Recording
 
 _NAME: Final = pl.concat_str("task_id", "candidate_id", separator="/", ignore_nulls=True)
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from runoff_traces.documents import Result
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding
+from runoff_traces.base.documents import Result
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

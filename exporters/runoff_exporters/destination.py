@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final, Literal
 from urllib.parse import SplitResult, urlsplit
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _TRACES_PATH: Final = "/v1/traces"
 _GRPC_PORT: Final = 4317

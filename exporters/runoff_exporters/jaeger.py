@@ -7,7 +7,7 @@ from typing import Final
 from urllib.parse import quote, urlencode
 
 from runoff_exporters.destination import Destination
-from runoff_traces.vocabulary import RUN_ID
+from runoff_traces.format.vocabulary import RUN_ID
 
 _LOOPBACK: Final = ("localhost", "127.0.0.1", "::1")
 _MARGIN_US: Final = 60_000_000  # Jaeger's search form works in whole minutes.

@@ -9,8 +9,8 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.errors import WriteError
-from runoff_traces.files import cause
+from runoff_traces.base.errors import WriteError
+from runoff_traces.base.files import cause
 
 _DEEPEST: Final = 12
 _ENCODER: Final = msgspec.json.Encoder(enc_hook=lambda value: _plain(value))

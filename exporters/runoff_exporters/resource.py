@@ -3,7 +3,7 @@
 import os
 
 from runoff_exporters.settings import pairs
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 
 
 def run_resource(run_id: str, segment: int = 1) -> dict[str, str | int]:

@@ -14,10 +14,10 @@ from typing import Any, Final
 import polars as pl
 
 from runoff_exporters.span_file import FinishedSpan, SpanEncoder
-from runoff_traces import vocabulary as v
-from runoff_traces.documents import money_text
-from runoff_traces.errors import InputError
-from runoff_traces.tables import EXTRA_COLUMNS, Recording
+from runoff_traces.base.documents import money_text
+from runoff_traces.base.errors import InputError
+from runoff_traces.format import vocabulary as v
+from runoff_traces.tables.schema import EXTRA_COLUMNS, Recording
 
 # Where a source has no dates, its tasks follow one another from this one.
 UNDATED: Final = "2026-01-01"

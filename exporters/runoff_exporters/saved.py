@@ -16,16 +16,16 @@ from runoff_exporters.jaeger import search_link
 from runoff_exporters.otlp import send_batches
 from runoff_exporters.restate import UNDATED, restate
 from runoff_exporters.span_file import Json
-from runoff_traces.errors import InputError, listed
-from runoff_traces.findings import Finding, distinct, gap, note
-from runoff_traces.formats import Format, expand
-from runoff_traces.mapping import Names
-from runoff_traces.otlp_json import ResourceSpans
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.findings import Finding, distinct, gap, note
+from runoff_traces.format.otlp_json import ResourceSpans
+from runoff_traces.format.vocabulary import RUN_ID
+from runoff_traces.readers.formats import Format, expand
 from runoff_traces.sources import read_apart, split_run
 from runoff_traces.spans import reading
 from runoff_traces.spans.folders import Folder
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import RUN_ID
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import Recording
 
 Costs = Callable[[Recording], pl.Series]  # Each call's cost in dollars as text, or null.
 

@@ -6,7 +6,7 @@ from typing import Final, Self
 from urllib.parse import unquote
 
 from runoff_exporters.destination import setting
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _DEFAULT_TIMEOUT_S: Final = 10.0
 _LONGEST_TIMEOUT_S: Final = 60.0

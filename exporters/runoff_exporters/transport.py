@@ -23,8 +23,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from runoff_exporters.destination import Destination
 from runoff_exporters.settings import Settings
-from runoff_traces.errors import InputError
-from runoff_traces.files import cause
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import cause
 
 _EXPORT: Final = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 _COMPRESSORS: Final[dict[str, Callable[[bytes], bytes]]] = {

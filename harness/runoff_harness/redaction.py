@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from inspect import ismodule
 from typing import Any, Final
 
-from runoff_traces import vocabulary as v
-from runoff_traces.spellings import SPELLINGS
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.spellings import SPELLINGS
 
 REDACTED: Final = "[redacted]"
 _SHORTEST_SECRET: Final = 8  # Shorter values, such as "EMPTY" for a local server, are plain words.

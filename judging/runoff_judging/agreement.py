@@ -11,8 +11,8 @@ from runoff_judging.gate import Assessment, Criterion, Gate
 from runoff_judging.rates import Cell, Sample
 from runoff_judging.versions import VersionComparison
 from runoff_replay.stats.intervals import Interval
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding, note, warning
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding, note, warning
 
 HUMAN: Final = pl.col("human")
 JUDGE: Final = pl.col("judge")  # Null where the judge gave no readable verdict.

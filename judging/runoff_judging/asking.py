@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from runoff_accounting.ledger import Totals, ledger
 from runoff_accounting.tariffs import tariff_of
-from runoff_harness.running.jobs import Sampling
+from runoff_harness.calling.jobs import Sampling
 from runoff_harness.running.runner import run
 from runoff_harness.running.summary import OnProgress
 from runoff_harness.spec.evaluation import Evaluation, Task
@@ -18,10 +18,10 @@ from runoff_harness.usage.call import Call
 from runoff_judging.cases import FORMAT_VERSION, Case
 from runoff_judging.judges import Judge, binary_verdict, pairwise_verdict
 from runoff_judging.probes import Question, Replies, Reply
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
-from runoff_traces.outputs import Output, read_outputs
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.outputs import Output, read_outputs
 from runoff_traces.sources import read_sources
+from runoff_traces.tables.mapping import Names
 
 # An error that begins so is about a reply that the judge did give, and is not a failed call.
 _BAD_REPLY: Final = re.compile(r"^(UnreadableVerdict|UnusableReply)[^:]*: ")

@@ -23,11 +23,11 @@ from runoff_judging.report import REPORT_JSON, REPORT_MARKDOWN, Cost, JudgeRepor
 from runoff_judging.subjects import read_subjects
 from runoff_judging.swap import compare_swaps, measure_swap
 from runoff_judging.versions import VersionComparison, compare_verdicts
-from runoff_traces import run_folder
-from runoff_traces.documents import encode, money_text
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import write_atomically
-from runoff_traces.mapping import Names
+from runoff_traces.base.documents import encode, money_text
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import write_atomically
+from runoff_traces.format import run_folder
+from runoff_traces.tables.mapping import Names
 
 VERDICTS: Final = "verdicts.jsonl"
 SWAPS: Final = "swaps.jsonl"

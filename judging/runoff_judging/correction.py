@@ -14,8 +14,8 @@ from runoff_judging.agreement import HUMAN, JUDGE, pass_range
 from runoff_judging.gate import Figures
 from runoff_judging.rates import Rate, Sample
 from runoff_replay.stats.intervals import Interval, Z
-from runoff_traces.errors import InputError, counted
-from runoff_traces.findings import Finding, warning
+from runoff_traces.base.errors import InputError, counted
+from runoff_traces.base.findings import Finding, warning
 
 
 @dataclass(frozen=True, kw_only=True)

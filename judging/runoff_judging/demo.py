@@ -7,9 +7,9 @@ from typing import Final
 
 import msgspec
 
-from runoff_traces import run_folder
-from runoff_traces.errors import InputError
-from runoff_traces.files import write_atomically
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import write_atomically
+from runoff_traces.format import run_folder
 
 KIND: Final = "a keyword judge on synthetic cases"
 

@@ -8,9 +8,9 @@ from typing import Any, Final, Literal, TypedDict
 
 from runoff_judging.rates import TAIL, Rate
 from runoff_replay.stats.intervals import Interval, more_tasks
-from runoff_traces.documents import Result
-from runoff_traces.errors import InputError
-from runoff_traces.findings import Finding, note
+from runoff_traces.base.documents import Result
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.findings import Finding, note
 
 Fitness = Literal["fit", "unfit", "inconclusive"]
 Status = Literal["met", "failed", "open", "not run"]

@@ -10,9 +10,9 @@ import numpy as np
 
 from runoff_judging.cases import FORMAT_VERSION, Case, Subject
 from runoff_judging.sampling import draw, inclusion_probabilities
-from runoff_traces.documents import check_version, decode
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import read_bytes, write_atomically
+from runoff_traces.base.documents import check_version, decode
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import read_bytes, write_atomically
 
 DEFAULT_SIZE: Final = 100
 

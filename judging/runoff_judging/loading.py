@@ -16,7 +16,7 @@ from runoff_judging.cases import Case
 from runoff_judging.judges import Judge
 from runoff_judging.padding import filler
 from runoff_judging.reading import read_examples
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _PARAMETERS: Final = {
     "judge": ("case", "call"),

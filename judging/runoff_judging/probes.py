@@ -9,7 +9,7 @@ import polars as pl
 from runoff_judging.cases import Case, Example, Slot
 from runoff_judging.judges import Judge
 from runoff_judging.swap import SLOTS
-from runoff_traces.errors import InputError, listed
+from runoff_traces.base.errors import InputError, listed
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,10 +17,10 @@ from runoff_judging.cases import (
     Subject,
 )
 from runoff_judging.swap import SLOTS
-from runoff_traces.errors import InputError, listed
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, listed
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.tabular import column_name, read_table
+from runoff_traces.tables.mapping import Names
 
 # A file, or what Polars makes a frame of: a frame, a list of rows, or columns by name.
 Tabular = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Mapping[str, Any]

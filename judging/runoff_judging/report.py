@@ -10,10 +10,10 @@ from runoff_judging.gate import Assessment
 from runoff_judging.padding import Padding
 from runoff_judging.swap import Swap
 from runoff_judging.versions import VersionComparison
-from runoff_traces.documents import check_version, decode
-from runoff_traces.errors import counted
-from runoff_traces.files import read_bytes
-from runoff_traces.findings import Finding, note, warning
+from runoff_traces.base.documents import check_version, decode
+from runoff_traces.base.errors import counted
+from runoff_traces.base.files import read_bytes
+from runoff_traces.base.findings import Finding, note, warning
 
 REPORT_JSON: Final = "judge_report.json"
 REPORT_MARKDOWN: Final = "judge_report.md"

@@ -12,7 +12,7 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_judging.cases import Case, Example, Slot, Verdict
 from runoff_judging.judges import Judge
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _BINARY: Final = (
     "Judge the answer by the rubric. Reply in JSON: first a short reason, then the verdict, "

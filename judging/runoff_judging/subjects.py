@@ -9,11 +9,11 @@ import polars as pl
 from runoff_judging.cases import Case, Subject
 from runoff_judging.reading import Tabular, is_folder, read_cases
 from runoff_judging.verifier import passes, scored_candidates
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
-from runoff_traces.outputs import saved_outputs
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.outputs import saved_outputs
+from runoff_traces.format.vocabulary import Role
 from runoff_traces.sources import read_sources
-from runoff_traces.vocabulary import Role
+from runoff_traces.tables.mapping import Names
 
 _LOW_SCORES: Final = 0.25
 

@@ -10,8 +10,8 @@ from runoff_judging.gate import Assessment, Criterion, Gate, not_run
 from runoff_judging.rates import Sample
 from runoff_judging.versions import Difference, differences
 from runoff_replay.stats.intervals import Interval
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding, warning
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding, warning
 
 SLOTS: Final = pl.Enum(["A", "B", "tie"])
 OTHER_SLOT: Final = {"A": "B", "B": "A", "tie": "tie"}

@@ -11,11 +11,11 @@ from runoff_judging.agreement import HUMAN, JUDGE, Agreement, Winners, measure_a
 from runoff_judging.gate import Gate
 from runoff_judging.rates import Sample
 from runoff_judging.reading import weights
-from runoff_traces.errors import InputError, listed
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome
 from runoff_traces.readers.tabular import read_table
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, Outcome
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import Recording
 
 IDS: Final = ["task_id", "candidate_id"]
 _SCORE: Final = pl.col("score")

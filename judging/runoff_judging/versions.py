@@ -8,7 +8,7 @@ import polars as pl
 
 from runoff_judging.rates import Sample
 from runoff_replay.stats.intervals import Interval
-from runoff_traces.errors import InputError, listed
+from runoff_traces.base.errors import InputError, listed
 
 Direction = Literal["better", "worse", "cannot tell"]
 

@@ -10,7 +10,7 @@ from runoff.options.declare import only, with_options
 from runoff.options.load import LoadOptions
 from runoff_accounting.ledger import Ledger, ledger
 from runoff_accounting.tariffs import tariff_of
-from runoff_traces.files import sha256
+from runoff_traces.base.files import sha256
 
 __all__ = ["Ledger", "account"]
 

@@ -6,10 +6,10 @@ from runoff.api.load import Source
 from runoff.api.replay import read_task_set
 from runoff.options.compare import CompareOptions
 from runoff.options.declare import with_options
-from runoff_replay.analyses import compare as analysis
-from runoff_replay.analyses.comparison import Comparison, Comparisons
-from runoff_replay.analyses.gate import Allowance
-from runoff_replay.analyses.sides import Argument, Named
+from runoff_replay.comparing import compare as analysis
+from runoff_replay.comparing.comparison import Comparison, Comparisons
+from runoff_replay.comparing.gate import Allowance
+from runoff_replay.comparing.sides import Argument, Named
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy, as_policy
 

@@ -11,11 +11,11 @@ from runoff.api.replay import input_hashes, read_task_set
 from runoff.options.decide import DecideOptions, GoalOptions
 from runoff.options.declare import File, with_options
 from runoff.options.values import as_list
-from runoff_replay.analyses import decide as analysis
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.goal import Goal
+from runoff_replay.deciding import decide as analysis
+from runoff_replay.deciding.decision import Decision
+from runoff_replay.deciding.goal import Goal
 from runoff_replay.engine.sweep import Sweep
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 __all__ = ["Decision", "decide"]
 

@@ -6,7 +6,7 @@ from runoff.options.declare import File
 from runoff.options.values import as_list
 from runoff_replay.lab import exact as lab
 from runoff_replay.lab.exact import Exact
-from runoff_traces.files import as_path
+from runoff_traces.base.files import as_path
 
 __all__ = ["Exact", "exact"]
 

@@ -10,18 +10,18 @@ from runoff.api.overwriting import protect
 from runoff.options.declare import File, with_options
 from runoff.options.grade import GradeOptions
 from runoff.options.load import names_of
-from runoff_harness.running import regrade
-from runoff_harness.running.regrade_columns import check_destination
-from runoff_harness.running.regrade_pool import Grading, Wishes
-from runoff_harness.running.regrade_table import grade_table
+from runoff_harness.grading import regrade
+from runoff_harness.grading.regrade_columns import check_destination
+from runoff_harness.grading.regrade_pool import Grading, Wishes
+from runoff_harness.grading.regrade_table import grade_table
 from runoff_harness.spec.eval_file import AnyEvaluation, load_evaluation
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.tasks import AnyTasks, Tasks
-from runoff_traces import run_folder, service_folder
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError
+from runoff_traces.format import run_folder, service_folder
 from runoff_traces.readers.tasks import TaskFile
 from runoff_traces.sources import read_content, read_sources
+from runoff_traces.tables.mapping import Names
 
 __all__ = ["Grading", "grade"]
 

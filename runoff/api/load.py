@@ -6,9 +6,9 @@ from typing import TypeAlias, Unpack
 
 from runoff.options.declare import File, with_options
 from runoff.options.load import LoadOptions, names_of, since_ns
-from runoff_traces.files import as_path
+from runoff_traces.base.files import as_path
 from runoff_traces.sources import begun_since, read_sources, with_labels
-from runoff_traces.tables import Recording
+from runoff_traces.tables.schema import Recording
 
 __all__ = ["Recording", "Source", "load"]
 

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
@@ -12,7 +12,7 @@ def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
 
     Inputs that are no paths, such as None, are passed over.
     """
-    from runoff_traces.run_folder import belongs_to_run
+    from runoff_traces.format.run_folder import belongs_to_run
 
     if output is None:
         return

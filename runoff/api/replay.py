@@ -9,9 +9,6 @@ from runoff.options.load import LoadOptions, ReadOptions
 from runoff.options.replay import ReplayOptions, TaskOptions
 from runoff.options.values import as_list
 from runoff_accounting.tariffs import tariff_of
-from runoff_replay.analyses import replay as analysis
-from runoff_replay.analyses.lineup import Request
-from runoff_replay.analyses.replay import Replay
 from runoff_replay.data.task_set import TaskSet, for_replay
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy, as_policy
@@ -19,7 +16,10 @@ from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS
 from runoff_replay.policies.settings import AnyRule
-from runoff_traces.files import as_path, sha256
+from runoff_replay.replaying import replay as analysis
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.trials.lineup import Request
+from runoff_traces.base.files import as_path, sha256
 
 __all__ = ["Choice", "Policy", "Pool", "Replay", "Rule", "replay"]
 

@@ -21,22 +21,22 @@ from runoff.options.values import as_list
 from runoff.page.parts import Parts, Subject
 from runoff.views import names
 from runoff_judging.report import JudgeReport, read_report
-from runoff_replay.analyses.decide import decide
-from runoff_replay.analyses.evidence import deadline_curve, schedules
-from runoff_replay.analyses.lineup import Request
-from runoff_replay.analyses.missed_tasks import MissedTask, losses
-from runoff_replay.analyses.replay import replay
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.deciding.decide import decide
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_traces.documents import Result
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import as_path, write_atomically
-from runoff_traces.findings import Finding
+from runoff_replay.replaying.evidence import deadline_curve, schedules
+from runoff_replay.replaying.replay import replay
+from runoff_replay.showing.missed_tasks import MissedTask, losses
+from runoff_replay.trials.lineup import Request
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.documents import Result
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import as_path, write_atomically
+from runoff_traces.base.findings import Finding
+from runoff_traces.format.vocabulary import Split
 from runoff_traces.sources import read_content
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import Split
+from runoff_traces.tables.schema import Recording
 
 __all__ = ["Report", "report"]
 

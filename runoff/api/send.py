@@ -15,9 +15,9 @@ from runoff_accounting.tariffs import tariff_of
 from runoff_exporters.delivery import Delivery, DeliveryError
 from runoff_exporters.destination import find_destination
 from runoff_exporters.saved import send_sources
-from runoff_traces.documents import money_text
-from runoff_traces.errors import InputError
-from runoff_traces.tables import Recording
+from runoff_traces.base.documents import money_text
+from runoff_traces.base.errors import InputError
+from runoff_traces.tables.schema import Recording
 
 __all__ = ["Delivery", "DeliveryError", "send"]
 

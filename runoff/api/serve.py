@@ -21,7 +21,7 @@ from runoff_harness.spec.arms import for_policy
 from runoff_harness.spec.options import MAX_N, whole
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 __all__ = ["serve"]
 
@@ -109,7 +109,7 @@ def _policies(options: ServeOptions) -> tuple[Policy, Policy | None]:
         )
     if not options["explore"]:
         return policy, None
-    from runoff_replay.analyses.prediction import baseline_of
+    from runoff_replay.comparing.prediction import baseline_of
 
     return policy, baseline_of(file)
 

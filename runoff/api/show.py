@@ -10,13 +10,13 @@ from runoff.options.load import LoadOptions, names_of
 from runoff.options.show import ShowOptions
 from runoff.options.values import as_list
 from runoff_accounting.tariffs import tariff_of
-from runoff_replay.analyses import show as analysis
-from runoff_replay.analyses.show import RunList, TaskList, WholeTask
 from runoff_replay.policies.policy import Policy, as_policy
-from runoff_traces.errors import InputError
-from runoff_traces.files import as_path
+from runoff_replay.showing import show as analysis
+from runoff_replay.showing.show import RunList, TaskList, WholeTask
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import as_path
 from runoff_traces.sources import read_apart, read_content
-from runoff_traces.tables import Recording
+from runoff_traces.tables.schema import Recording
 
 __all__ = ["RunList", "TaskList", "WholeTask", "show"]
 

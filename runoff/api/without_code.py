@@ -13,7 +13,7 @@ from runoff_harness.endpoint.arm_settings import ArmSettings
 from runoff_harness.endpoint.no_code import endpoint_evaluation, with_verifier
 from runoff_harness.spec.arms import check_name, combined
 from runoff_harness.spec.evaluation import Evaluation
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy

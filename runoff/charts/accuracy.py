@@ -9,10 +9,10 @@ from runoff.charts import style
 from runoff.charts.style import FAINT, INK, MARKS, MUTED, OWN_RULE, PALETTE, WIDTH, label_of
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
 from runoff.views import names, text
-from runoff_replay.analyses.curves import available_pct, cost_range, frontier
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.replay import Replay
-from runoff_replay.analyses.rows import Row
+from runoff_replay.deciding.decision import Decision
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.trials.curves import available_pct, cost_range, frontier
+from runoff_replay.trials.rows import Row
 
 _PANEL_WIDTH, _PANEL_GAP = 175, 22
 _FIGURES: Final = ["correct", "low", "high"]

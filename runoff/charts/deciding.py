@@ -8,10 +8,10 @@ from runoff.charts import style
 from runoff.charts.style import CAUTION, FAILURE, FAINT, GRID, INK, MUTED, PALETTE, WIDTH, label_of
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
 from runoff.views import names, text
-from runoff_replay.analyses.curves import cost_range, p95
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
+from runoff_replay.deciding.decision import Decision
+from runoff_replay.trials.curves import cost_range, p95
+from runoff_replay.trials.rows import Row
 
 TEST_RESULTS: Final = {True: "passed", False: "failed", None: "not tested"}
 _RUNG_COLOURS: Final = {"passed": "#009e73", "failed": FAILURE, "not tested": FAINT}

@@ -8,11 +8,11 @@ from runoff.charts.style import CAUTION, FAILURE, FAINT, INK, MUTED, WIDTH, labe
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
 from runoff.views import text
 from runoff_accounting.ledger import Ledger
-from runoff_replay.analyses.missed_tasks import candidates_of
-from runoff_replay.analyses.replay import Replay
 from runoff_replay.data.scores import score_among
-from runoff_traces.errors import counted
-from runoff_traces.tables import Recording
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.showing.missed_tasks import candidates_of
+from runoff_traces.base.errors import counted
+from runoff_traces.tables.schema import Recording
 
 _AXIS_WIDTH: Final = 36
 _MOST_MODELS: Final = 8

@@ -8,7 +8,7 @@ from runoff.charts.vega_lite import Spec, mark, number
 from runoff.views import names
 from runoff.views.text import clipped
 from runoff_replay.data.costs import Unit
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 WIDTH: Final = 720
 INK, MUTED, FAINT, GRID = "#1c2530", "#5b6673", "#aab3bd", "#e9ecef"

@@ -28,7 +28,7 @@ from runoff.commands import (
 )
 from runoff.commands.declare import as_flags, register
 from runoff.commands.results import Exit
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 # These run no user code.
 _ANALYSES = {"account", "replay", "decide", "compare", "report", "exact", "show"}

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from runoff.commands.results import Exit, Saving, emit, protect_inputs
 from runoff.options.declare import File
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
     from runoff_harness.running.summary import RunSummary
@@ -40,7 +40,7 @@ def protect_run(
     saving: Saving, folder: Path, options: Mapping[str, Any], *inputs: Path | None
 ) -> None:
     """As `protect_inputs`, and also for the files that the run has yet to write."""
-    from runoff_traces.run_folder import is_run_file
+    from runoff_traces.format.run_folder import is_run_file
 
     protect_inputs(saving, options, *inputs)
     output = saving["output"]

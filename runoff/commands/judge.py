@@ -13,7 +13,7 @@ from runoff.commands.judge_check import Cases, check, demo
 from runoff.commands.results import Exit, Saving, emit, protect_inputs
 from runoff.options.judge import AgreementOptions, LabellingOptions, SwapOptions
 from runoff.options.load import ColumnOptions
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
     from runoff.views.judge import Found

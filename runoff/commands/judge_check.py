@@ -14,7 +14,7 @@ from runoff.commands.results import Exit, Saving, emit
 from runoff.options.calling import DirectoryOptions
 from runoff.options.endpoint import ModelOptions, headers_of
 from runoff.options.judge import CheckOptions
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
     from runoff_judging.judges import Judge
@@ -101,7 +101,7 @@ def demo(directory: DirectoryOptions, saving: Saving) -> None:
 
 
 def _from_rubric(path: Path, asked: ModelOptions, examples: Path | None = None) -> "Judge":
-    from runoff_traces.files import read_text
+    from runoff_traces.base.files import read_text
 
     base_url, model = asked["base_url"], asked["model"]
     if base_url is None or model is None:

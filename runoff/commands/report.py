@@ -9,7 +9,7 @@ import runoff
 from runoff.commands.declare import Sources
 from runoff.commands.results import Printing, emit
 from runoff.options.report import ReportOptions
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 def report(

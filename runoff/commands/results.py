@@ -12,7 +12,7 @@ from runoff.options.declare import Flag
 
 if TYPE_CHECKING:
     from runoff.views.model import Block
-    from runoff_traces.documents import Result
+    from runoff_traces.base.documents import Result
 
 
 class Exit(IntEnum):

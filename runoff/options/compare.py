@@ -9,7 +9,7 @@ from runoff.options.replay import POOLS_HELP, ByOptions, PoolKind, SeedOptions, 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy
     from runoff_replay.policies.settings import AnyRule
-    from runoff_traces.tables import Recording
+    from runoff_traces.tables.schema import Recording
 
 GateKind = Literal["bounds", "point"]
 

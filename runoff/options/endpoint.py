@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypedDict
 
 from runoff.options.declare import File, Flag, flags_of
 from runoff.options.values import pairs
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 def _request_settings(option: str, values: list[str]) -> dict[str, Any]:

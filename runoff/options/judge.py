@@ -6,7 +6,7 @@ from runoff.options.calling import CallingOptions, ResumeOptions
 from runoff.options.compare import GateKind
 from runoff.options.declare import Flag, switch
 from runoff.options.load import ColumnOptions, LabelOptions, NameOptions
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 def _scale(flag: str, text: str) -> tuple[float, float]:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 from runoff.options.declare import File, Flag
 from runoff.options.values import as_list, milliseconds, pairs
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError
+from runoff_traces.tables.mapping import Names
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 
 def _cluster(address: str) -> AbstractContextManager["Executor | None"]:
-    from runoff_traces.workers import cluster
+    from runoff_traces.base.workers import cluster
 
     return cluster(address)
 

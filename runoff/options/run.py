@@ -9,7 +9,7 @@ from runoff.options.declare import File, Flag, switch
 from runoff.options.endpoint import EndpointOptions
 from runoff.options.load import ColumnOptions
 from runoff.options.values import items, whole_numbers
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Final
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _MILLISECONDS: Final = {
     "us": "0.001",

@@ -14,12 +14,12 @@ from runoff.page.parts import Figure, Parts, Section, Subject
 from runoff.views import names, text
 from runoff.views.model import Aside, Block, Items, Table
 from runoff.views.wording import in_words, points, sentence
-from runoff_replay.analyses.curves import frontier, p95
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.replay import Replay
-from runoff_replay.analyses.rows import Row
+from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
-from runoff_traces.errors import counted
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.trials.curves import frontier, p95
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import counted
 
 _PLAIN_RULES: Final = ("first", "vote", "proxy")
 _MOST_CURVES: Final = 4

@@ -18,8 +18,8 @@ from runoff.page.parts import Figure, Parts, Section
 from runoff.render.html import html
 from runoff.views.model import Block, Table
 from runoff.views.names import without_folders
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding
 
 # Text in an SVG shrinks with it, so a phone gets a drawing of its own.
 _WIDTHS: Final = {"wide": WIDTH - 20, "narrow": 270}

@@ -6,12 +6,12 @@ from decimal import Decimal
 from runoff.views import names, text
 from runoff.views.model import Table
 from runoff.views.wording import sentence
-from runoff_replay.analyses.curves import cost_range, p95
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
+from runoff_replay.deciding.decision import Decision
 from runoff_replay.stats.intervals import Interval
-from runoff_traces.errors import counted
+from runoff_replay.trials.curves import cost_range, p95
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import counted
 
 
 def starred(name: str, is_subject: bool) -> str:

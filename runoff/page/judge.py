@@ -12,7 +12,7 @@ from runoff.views import judge, text
 from runoff.views.model import Aside, Block, Table
 from runoff_judging.gate import Criterion
 from runoff_judging.report import JudgeReport
-from runoff_traces.errors import counted
+from runoff_traces.base.errors import counted
 
 HEADLINES: Final = {
     "fit": "This judge is fit to mark answers.",

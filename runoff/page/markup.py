@@ -9,7 +9,7 @@ from markupsafe import Markup
 from runoff.charts.vega_lite import Spec
 from runoff.render.html import MOST_CHARACTERS, MOST_ROWS, html, shown
 from runoff.views import text
-from runoff_traces.errors import counted
+from runoff_traces.base.errors import counted
 
 
 def render(template: str, **values: Any) -> str:

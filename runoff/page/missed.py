@@ -5,8 +5,8 @@ from typing import Final
 
 from runoff.page.parts import Parts, Subject
 from runoff.views.wording import sentence
-from runoff_replay.analyses.missed_tasks import MissedTask, ShownCandidate
-from runoff_traces.errors import counted
+from runoff_replay.showing.missed_tasks import MissedTask, ShownCandidate
+from runoff_traces.base.errors import counted
 
 _MOST_IN_A_TABLE: Final = 32
 _FEWEST_AS_CHIPS: Final = 17

@@ -4,7 +4,7 @@ from markupsafe import Markup
 
 from runoff.page.markup import render
 from runoff.views.model import blocks_of, register_every_view
-from runoff_traces.documents import Result
+from runoff_traces.base.documents import Result
 
 
 def view(result: Result) -> str | None:

@@ -13,13 +13,13 @@ from runoff.views.decide import what_more_tasks_would_buy
 from runoff.views.model import Aside, Block
 from runoff.views.rows import cost_multiple, wait_multiple
 from runoff.views.wording import both, in_words, points, sentence
-from runoff_replay.analyses.curves import p95
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
+from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding, Severity, distinct, warning
+from runoff_replay.trials.curves import p95
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding, Severity, distinct, warning
 
 _SOURCES_OF_TIME: Final = {
     "measured": "Timed under the load that this puts on a server",

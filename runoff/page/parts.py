@@ -9,14 +9,14 @@ from runoff.views import names
 from runoff.views.model import Block, Table
 from runoff_accounting.ledger import Ledger
 from runoff_judging.report import JudgeReport
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.evidence import Schedule
-from runoff_replay.analyses.missed_tasks import Losses
-from runoff_replay.analyses.replay import Replay
-from runoff_replay.analyses.rows import Row
+from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
-from runoff_traces.content import Content
-from runoff_traces.vocabulary import UsageProvenance
+from runoff_replay.replaying.evidence import Schedule
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.showing.missed_tasks import Losses
+from runoff_replay.trials.rows import Row
+from runoff_traces.format.vocabulary import UsageProvenance
+from runoff_traces.tables.content import Content
 
 Basis: TypeAlias = Literal["measured", "replayed"]
 

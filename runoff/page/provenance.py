@@ -7,9 +7,9 @@ from typing import Final
 from runoff.page.parts import Parts
 from runoff.views import text
 from runoff.views.wording import points, sentence
-from runoff_replay.analyses.decision import Decision
-from runoff_traces.documents import encode
-from runoff_traces.run_folder import Manifest
+from runoff_replay.deciding.decision import Decision
+from runoff_traces.base.documents import encode
+from runoff_traces.format.run_folder import Manifest
 
 Fact = tuple[str, str]
 

@@ -14,10 +14,10 @@ from runoff.views.account import provenance, summary
 from runoff.views.model import Aside, Block, Heading, Table
 from runoff.views.wording import sentence
 from runoff_accounting.ledger import Ledger
-from runoff_replay.analyses.diagnose_scores import Verifier
-from runoff_replay.analyses.replay import Replay
-from runoff_traces.errors import counted
-from runoff_traces.vocabulary import Outcome
+from runoff_replay.replaying.diagnose_scores import Verifier
+from runoff_replay.replaying.replay import Replay
+from runoff_traces.base.errors import counted
+from runoff_traces.format.vocabulary import Outcome
 
 
 def money(parts: Parts) -> Section | None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from runoff.render.latex import latex
 from runoff.render.markdown import markdown
 from runoff.views.model import Block, Reword, Table, blocks_of, main_table
-from runoff_traces.documents import Result, encode_in_pieces
-from runoff_traces.files import write_atomically
+from runoff_traces.base.documents import Result, encode_in_pieces
+from runoff_traces.base.files import write_atomically
 
 
 def save(result: Result, path: Path, *, whole_markdown: bool = False, reword: Reword = str) -> None:

@@ -19,8 +19,8 @@ from runoff.views.model import (
     title_of,
 )
 from runoff.views.text import clipped, printable
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding
 
 MOST_CHARACTERS: Final = 2_000
 MOST_ROWS: Final = 100

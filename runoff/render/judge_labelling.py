@@ -6,7 +6,7 @@ from contextlib import suppress
 from runoff.render.terminal import say
 from runoff_judging.cases import Case
 from runoff_judging.labelling import Session
-from runoff_traces.errors import InputError, counted
+from runoff_traces.base.errors import InputError, counted
 
 _KEYS = {
     spelling: word for word in ("pass", "fail", "skip", "quit") for spelling in (word, word[0])

@@ -17,7 +17,7 @@ from runoff.views.model import (
     title_of,
 )
 from runoff.views.text import printable
-from runoff_traces.findings import Finding
+from runoff_traces.base.findings import Finding
 
 _MARKUP: Final = re.compile(r"[\\`*\[\]<>|&~]|(?<![^\W_])_|_(?![^\W_])|^#|^[+-](?= )")
 

@@ -23,7 +23,7 @@ from runoff.views.model import (
     title_of,
 )
 from runoff.views.text import clipped, printable
-from runoff_traces.findings import Finding, Severity
+from runoff_traces.base.findings import Finding, Severity
 
 _WIDTH_OF_A_PIPE: Final = 10_000
 _GAP: Final = "  "

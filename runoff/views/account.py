@@ -11,7 +11,7 @@ from runoff.views.model import Aside, Block, Headline, Table, main_table, view
 from runoff.views.text import UNDEFINED, count, duration, usd, usd_per_task
 from runoff_accounting.ledger import Ledger
 from runoff_accounting.money import quotient
-from runoff_traces.errors import counted, listed
+from runoff_traces.base.errors import counted, listed
 
 _MOST_ROWS = 10
 _MOST_VALUES = 60

@@ -9,10 +9,10 @@ from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Heading, Headline, Items, Table, main_table, view
 from runoff.views.prediction import prediction_table, whether_it_held
 from runoff.views.wording import both, points
-from runoff_replay.analyses.comparison import Change, Comparison, Comparisons
-from runoff_replay.analyses.gate import LimitResult
-from runoff_traces.errors import counted
-from runoff_traces.findings import blockers
+from runoff_replay.comparing.comparison import Change, Comparison, Comparisons
+from runoff_replay.comparing.gate import LimitResult
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import blockers
 
 _LIMITED = {"max_drop": "accuracy", "max_cost_increase": "cost", "max_latency_increase": "latency"}
 _BASES = {"measured": "as it really ran", "replayed": "replayed", "predicted": "the prediction"}

@@ -8,11 +8,11 @@ from shlex import quote
 from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Headline, NextStep, view
 from runoff.views.wording import both, in_words, name_of, points, sentence
-from runoff_replay.analyses.decision import Certificate, Contender, Decision
-from runoff_replay.analyses.rows import Row
+from runoff_replay.deciding.decision import Certificate, Contender, Decision
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.ladder import FEWEST_TASKS
-from runoff_traces.errors import counted
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import counted
 
 _LONGEST_IN_HEADLINE = 45
 _LIMITS = {"max_cost_per_task": "cost", "max_p95_ms": "time", "max_error_rate": "errors"}

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from runoff.views.model import Block, Headline, NextStep, view
 from runoff.views.text import percent
-from runoff_harness.running.regrade_pool import Grading
-from runoff_traces import run_folder
-from runoff_traces.errors import counted
+from runoff_harness.grading.regrade_pool import Grading
+from runoff_traces.base.errors import counted
+from runoff_traces.format import run_folder
 
 
 @view.register

@@ -13,7 +13,7 @@ from runoff_judging.report import REPORT_MARKDOWN, Cost, JudgeReport
 from runoff_judging.swap import Swap
 from runoff_judging.versions import VersionComparison
 from runoff_replay.stats.intervals import Interval
-from runoff_traces.errors import counted
+from runoff_traces.base.errors import counted
 
 Found = Agreement | Swap | JudgeReport
 

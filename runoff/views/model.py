@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import singledispatch
 from typing import TYPE_CHECKING, TypeAlias
 
-from runoff_traces.documents import Result
-from runoff_traces.findings import Finding, Severity, blockers
+from runoff_traces.base.documents import Result
+from runoff_traces.base.findings import Finding, Severity, blockers
 
 if TYPE_CHECKING:
     import polars as pl

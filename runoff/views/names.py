@@ -5,9 +5,9 @@ from decimal import Decimal
 from typing import Final
 
 from runoff.views import text
-from runoff_replay.analyses.decision import Decision
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
+from runoff_replay.deciding.decision import Decision
+from runoff_replay.trials.rows import Row
 
 _FAMILIES: Final = {
     "first": "single answer",

@@ -8,8 +8,8 @@ from typing import Any
 from runoff.views import text
 from runoff.views.model import Aside, Block, Table
 from runoff.views.wording import both
-from runoff_replay.analyses.comparison import Comparison
-from runoff_replay.analyses.prediction import ACCURACY, AGREEMENT, MEDIAN, P95, Check, Range
+from runoff_replay.comparing.comparison import Comparison
+from runoff_replay.comparing.prediction import ACCURACY, AGREEMENT, MEDIAN, P95, Check, Range
 
 Form = Callable[[Any], str]
 

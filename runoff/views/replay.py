@@ -6,10 +6,10 @@ from typing import Final, TypeVar
 
 from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Heading, Headline, Table, main_table, view
-from runoff_replay.analyses.replay import Replay
-from runoff_replay.analyses.rows import Row
 from runoff_replay.policies.rules import RULES
-from runoff_traces.errors import counted
+from runoff_replay.replaying.replay import Replay
+from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import counted
 
 Key = TypeVar("Key")
 _Columns = dict[str, Callable[[Row], str]]

@@ -7,13 +7,13 @@ from typing import Any
 
 from runoff.views import text
 from runoff.views.model import Aside, Block, Table
-from runoff_replay.analyses.curves import cost_range, p95
-from runoff_replay.analyses.rows import Row
 from runoff_replay.data.costs import Unit
 from runoff_replay.policies.rule import RESERVED
 from runoff_replay.policies.rules import RULES
 from runoff_replay.stats.intervals import Difference, Interval
-from runoff_traces.vocabulary import DEFAULT_SCORE
+from runoff_replay.trials.curves import cost_range, p95
+from runoff_replay.trials.rows import Row
+from runoff_traces.format.vocabulary import DEFAULT_SCORE
 
 _COST_HEADERS = {"usd": "cost/task", "tokens": "tokens/task", "calls": "draws/task"}
 

@@ -8,7 +8,7 @@ from runoff.views.send import copy_view
 from runoff.views.text import duration, usd
 from runoff_harness.running.estimate import DryRun
 from runoff_harness.running.summary import RunSummary
-from runoff_traces.errors import counted, listed
+from runoff_traces.base.errors import counted, listed
 
 
 @view.register

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from runoff.views.model import Block, Headline, NextStep, view
 from runoff_exporters.delivery import Delivery
-from runoff_traces.findings import warning
+from runoff_traces.base.findings import warning
 
 
 @view.register

@@ -20,9 +20,9 @@ from runoff.views.model import (
     main_table,
     view,
 )
-from runoff_replay.analyses.show import RunList, TaskList, WholeCandidate, WholeTask
-from runoff_traces.errors import counted
-from runoff_traces.vocabulary import CUT_OFF, Outcome
+from runoff_replay.showing.show import RunList, TaskList, WholeCandidate, WholeTask
+from runoff_traces.base.errors import counted
+from runoff_traces.format.vocabulary import CUT_OFF, Outcome
 
 _MOST_TASKS: Final = 100
 _LONGEST_ANSWER: Final = 28

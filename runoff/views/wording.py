@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from runoff.views import text
 from runoff_replay.policies.policy import Policy
-from runoff_traces.errors import counted
+from runoff_traces.base.errors import counted
 
 
 def in_words(policy: Policy) -> str:

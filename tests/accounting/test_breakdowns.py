@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import runoff
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 from tests.traces.build import attempt, span, task, usage, write
 
 

@@ -15,7 +15,7 @@ from runoff import InputError
 from runoff_accounting.catalogue import freeze_prices
 from runoff_accounting.money import quotient
 from runoff_accounting.prices import Tariff, merged, parse_prices, read_prices
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 from tests.accounting.test_ledger import RATES, price_file
 from tests.traces.build import EPOCH_NS, attempt, span, task, usage, write
 

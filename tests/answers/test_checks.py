@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 import runoff
-from runoff_harness.running.caller import Progress
-from runoff_harness.running.candidates import Candidate
-from runoff_harness.running.early_checks import EarlyChecks
+from runoff_harness.calling.caller import Progress
+from runoff_harness.calling.candidates import Candidate
+from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_replay.data.candidates import Candidates
-from runoff_traces.vocabulary import FinishReason
+from runoff_traces.format.vocabulary import FinishReason
 
 
 def pool(change=None, tasks=30, n=6, seed=0):

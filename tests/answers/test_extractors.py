@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from runoff.extractors import boxed, choice, number
 from runoff.graders import numeric
 from runoff_harness.answers.extractors import extractor
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from runoff_harness.answers.equivalence import math_key, plain_key
 from runoff_harness.answers.keys import vote_key, vote_key_async
 from runoff_harness.answers.method import choose_method
 from runoff_harness.answers.worker import Worker
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 @pytest.mark.parametrize(

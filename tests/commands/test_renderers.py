@@ -15,8 +15,8 @@ from runoff.render.latex import latex
 from runoff.render.markdown import markdown
 from runoff.render.spreadsheet import csv as as_csv
 from runoff.views.model import Headline, NextStep, Quotation, Table, blocks_of
-from runoff_traces.documents import Result
-from runoff_traces.findings import blocking, note
+from runoff_traces.base.documents import Result
+from runoff_traces.base.findings import blocking, note
 from tests.report.sources import table
 
 FORMULAS = [

@@ -8,7 +8,7 @@ import pytest
 
 import runoff
 from runoff import Policy
-from runoff_replay.analyses.explain import why_picked
+from runoff_replay.showing.explain import why_picked
 
 RECORDING = Path(__file__).parents[2] / "examples/arithmetic/recording"
 POOL = """\

@@ -10,8 +10,8 @@ from runoff import InputError, Policy
 from runoff.views.decide import verdict
 from runoff_replay.data.splits import ladder_parts
 from runoff_replay.data.task_set import TaskSet
-from runoff_traces.findings import blocking
-from runoff_traces.run_folder import Manifest, Plan
+from runoff_traces.base.findings import blocking
+from runoff_traces.format.run_folder import Manifest, Plan
 from tests.deciding.tables import RIGHT, WRONG, candidate, repeated, votes, written
 from tests.replay.made import Candidate, random_pools, recording
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from runoff import Policy
-from runoff_replay.analyses.worst_loss import WorstLosses
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.deciding.worst_loss import WorstLosses
 from runoff_replay.engine.sweep import Sweep
 from tests.replay.made import Candidate, recording
 

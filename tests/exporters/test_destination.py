@@ -5,7 +5,7 @@ import pytest
 
 from runoff_exporters.destination import find_destination
 from runoff_exporters.jaeger import search_link
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 from tests.exporters.receivers import forget_otlp_settings
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from runoff_exporters import otlp, wire
 from runoff_exporters.destination import find_destination
 from runoff_exporters.otlp import OtlpCopy, send_batches
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 from tests.exporters.receivers import (
     ACCEPT,
     closed_port,

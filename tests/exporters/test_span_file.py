@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from runoff_exporters.line_file import LineFile
 from runoff_exporters.span_file import Event, FinishedSpan, SpanEncoder
-from runoff_traces.errors import WriteError
+from runoff_traces.base.errors import WriteError
 
 scalars = st.text() | st.booleans() | st.integers(-(2**63), 2**63 - 1) | st.floats(-1e300, 1e300)
 values = scalars | st.lists(scalars, max_size=3) | st.dictionaries(st.text(), scalars, max_size=2)

@@ -5,7 +5,7 @@ import anyio
 import pytest
 
 import runoff
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 from tests.harness.clock import on_mock_clock
 from tests.harness.runs import attempts, column, generate, tasks
 from tests.harness.simulated import Server

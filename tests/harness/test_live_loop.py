@@ -13,7 +13,7 @@ from trio.testing import MockClock
 
 import runoff
 from runoff import Choice, Policy, Rule
-from runoff_harness.running.live_loop import BareTasks, Drawn, drive
+from runoff_harness.live.loop import BareTasks, Drawn, drive
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.askers import ByPools

@@ -156,7 +156,7 @@ def test_a_call_that_is_never_answered_is_named_and_fails_in_the_end(
 
 
 def test_a_long_stream_that_makes_progress_is_not_cut(tmp_path, anyio_backend, monkeypatch):
-    monkeypatch.setattr("runoff_harness.running.flights.NO_PROGRESS_LIMIT_S", 60)
+    monkeypatch.setattr("runoff_harness.calling.flights.NO_PROGRESS_LIMIT_S", 60)
 
     async def streams(task, call):
         request = await call.send(runoff.Limits("m"))

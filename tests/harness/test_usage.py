@@ -14,7 +14,7 @@ from runoff_accounting.prices import read_prices
 from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.pricing import Pricing
 from runoff_harness.usage.replies import UsageMeter
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 def metered(*items):

@@ -12,8 +12,8 @@ import pytest
 from opentelemetry import trace
 
 import runoff
-from runoff_traces.outputs import saved_outputs, with_prompts
-from runoff_traces.task_metadata import with_task_metadata
+from runoff_traces.format.outputs import saved_outputs, with_prompts
+from runoff_traces.readers.task_metadata import with_task_metadata
 from tests.harness.runs import attempts, closing, column, spans
 
 tracer = trace.get_tracer("library")

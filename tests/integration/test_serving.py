@@ -11,7 +11,7 @@ import pytest
 import runoff
 from benchmarks.soak import OUTPUT_TOKENS, soaked
 from examples.model_server.running import Counters
-from runoff_traces import service_folder
+from runoff_traces.format import service_folder
 from tests.harness.model_stub import ModelStub, Reply
 from tests.serving.servers import serve_command
 from tests.traces.tool_runs import lm_eval_program

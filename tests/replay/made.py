@@ -9,8 +9,8 @@ from math import comb, exp
 import polars as pl
 
 from runoff import Policy
-from runoff_traces.assembly import assemble
-from runoff_traces.tables import Origin
+from runoff_traces.tables.assembly import assemble
+from runoff_traces.tables.schema import Origin
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import pytest
 import runoff
 from runoff import InputError, Policy
 from runoff_replay.lab.deadlines import Deadline, deadline_table, parse_deadlines
-from runoff_traces.findings import gap
-from runoff_traces.tables import Origin
+from runoff_traces.base.findings import gap
+from runoff_traces.tables.schema import Origin
 from tests.replay.made import Candidate, picks, random_pools, recording
 
 RIGHT = Candidate("a", True)

@@ -11,7 +11,7 @@ import pytest
 
 import runoff
 from runoff import InputError
-from runoff_replay.analyses.rows import Row
+from runoff_replay.trials.rows import Row
 from tests.replay.made import Candidate, every_policy, picks, random_pools, recording
 
 RIGHT, WRONG = Candidate("a", True), Candidate("b", False)

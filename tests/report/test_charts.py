@@ -9,7 +9,7 @@ import runoff
 from runoff import charts
 from runoff.charts.style import MARKS
 from runoff.page import markup
-from runoff_replay.analyses.curves import frontier
+from runoff_replay.trials.curves import frontier
 from tests.report.sources import MARKUP, Page, table, write
 
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import runoff
-from runoff_traces import service_folder
+from runoff_traces.format import service_folder
 from tests.harness.model_stub import ModelStub, Reply
 from tests.serving.servers import QUESTION, eventually, serve_command, serving
 

@@ -15,7 +15,7 @@ import pytest
 
 import runoff
 from runoff_harness.recording.service import delete_old_parts
-from runoff_traces import service_folder
+from runoff_traces.format import service_folder
 from tests.serving.servers import eventually
 
 

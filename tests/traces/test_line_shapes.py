@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 import runoff
 from runoff_exporters.resource import run_resource
 from runoff_exporters.span_file import FinishedSpan, SpanEncoder
-from runoff_traces import vocabulary as v
-from runoff_traces.formats import Format
-from runoff_traces.mapping import Names
+from runoff_traces.format import vocabulary as v
+from runoff_traces.readers.formats import Format
 from runoff_traces.spans import reading, shapes
 from runoff_traces.spans.flatten import Flattener
+from runoff_traces.tables.mapping import Names
 from tests.traces.build import EPOCH_NS
 
 ANSWERS = ["7", "", "\\frac{1}{2}", 'say "no"', "café ✓", "a\nb", '"}},{"key":"x', "\\", " "]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import runoff
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 from tests.traces.build import attempt, attribute_list, export, span, task, usage, write
 from tests.traces.test_usage_layers import CHAT, counts, step
 

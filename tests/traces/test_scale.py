@@ -7,8 +7,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import runoff
-from runoff_traces import cache, documents, sources
+from runoff_traces import sources
+from runoff_traces.base import documents
 from runoff_traces.spans import reading, runs
+from runoff_traces.tables import cache
 from tests.traces.build import best_of_two, lines, write
 
 

@@ -9,7 +9,7 @@ import filelock
 import pytest
 
 import runoff
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 from runoff_traces.spans.folders import Folder
 from tests.traces.build import EPOCH_NS, attempt, attribute_list, export, task, usage
 
@@ -111,6 +111,6 @@ def test_a_part_that_is_deleted_after_it_was_listed_is_left_out(tmp_path, monkey
     opened = Folder.open(tmp_path)
     assert not opened.has_shrunk()
     shutil.rmtree(old)
-    monkeypatch.setattr("runoff_traces.service_folder.parts", lambda _: [old, new])
+    monkeypatch.setattr("runoff_traces.format.service_folder.parts", lambda _: [old, new])
     assert opened.has_shrunk()
     assert homes(tmp_path) == homes(tmp_path, since_ns=0) == [new]

@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import runoff
 from runoff import InputError
-from runoff_traces import files
+from runoff_traces.base import files
 from runoff_traces.spans import partitions, reading
 from tests.traces.build import attempt, best_of_two, export, lines, span, task, usage, write
 

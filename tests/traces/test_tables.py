@@ -10,12 +10,12 @@ from polars.testing import assert_frame_equal
 
 import runoff
 from runoff import InputError
-from runoff_traces.formats import recognise
-from runoff_traces.mapping import Names
 from runoff_traces.readers import inspect_log
+from runoff_traces.readers.formats import recognise
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.readers.tasks import TaskFile
 from runoff_traces.sources import read_content
+from runoff_traces.tables.mapping import Names
 
 CLEAN = """\
 task_id,candidate_id,answer,score,output_tokens,correct

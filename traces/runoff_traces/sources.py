@@ -12,25 +12,25 @@ from typing import Final, Self
 
 import polars as pl
 
-from runoff_traces import run_folder
-from runoff_traces.assembly import only_tasks, refuse
-from runoff_traces.cache import cached
-from runoff_traces.combine import combine, new_ids
-from runoff_traces.content import Content, output_folders, run_content
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import as_path, identity, is_filled, sha256
-from runoff_traces.findings import note, warning
-from runoff_traces.formats import READERS, Format, Kind, expand
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.files import as_path, identity, is_filled, sha256
+from runoff_traces.base.findings import note, warning
+from runoff_traces.format import run_folder
 from runoff_traces.readers import lab, lab_files
+from runoff_traces.readers.formats import READERS, Format, Kind, expand
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.readers.reader import Reader
-from runoff_traces.regraded import with_regraded_answers
+from runoff_traces.readers.task_metadata import with_task_metadata
 from runoff_traces.spans.folders import Folder
 from runoff_traces.spans.runs import read_runs
-from runoff_traces.tables import LABELS, Recording
-from runoff_traces.task_metadata import with_task_metadata
+from runoff_traces.tables.assembly import only_tasks, refuse
+from runoff_traces.tables.cache import cached
+from runoff_traces.tables.combine import combine, new_ids
+from runoff_traces.tables.content import Content, output_folders, run_content
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.regraded import with_regraded_answers
+from runoff_traces.tables.schema import LABELS, Recording
 
 RUN_FOLDER: Final = "run folder"
 SPANS: Final = "spans"

@@ -12,7 +12,7 @@ from runoff_harness.answers.marks import last_box, marked
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.answers.numerals import NUMBER, respelled, spelled, value_of
 from runoff_harness.answers.reasoning import conclusion
-from runoff_traces.errors import InputError, listed
+from runoff_traces.base.errors import InputError, listed
 
 Extractor = Callable[[str], str | None]
 

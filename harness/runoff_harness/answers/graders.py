@@ -7,7 +7,7 @@ from typing import Final
 
 from runoff_harness.answers.equivalence import equal
 from runoff_harness.answers.notation import read_notation
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 Grade = Callable[[str, object], bool]
 

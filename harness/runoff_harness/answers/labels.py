@@ -3,7 +3,7 @@
 import re
 from typing import Any, Final
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _INDENT: Final = re.compile(r"\s*?(  |\t)")
 

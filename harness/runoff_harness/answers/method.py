@@ -10,8 +10,8 @@ from runoff_harness.answers import graders
 from runoff_harness.answers.extractors import Extractor, extractor
 from runoff_harness.answers.graders import GRADERS, Grade, reference_number, reference_texts
 from runoff_harness.answers.keys import VoteKey, implied_key
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.findings import Finding, note
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, note
 
 AUTO: Final = "auto"
 NO_GRADE: Final = "none"

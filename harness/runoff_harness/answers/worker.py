@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from typing import Any, Final
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 TIME_LIMIT_S: Final = 5.0
 _PROGRAM: Final = "runoff_harness.answers.algebra"

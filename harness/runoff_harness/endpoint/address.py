@@ -12,7 +12,7 @@ from typing import Final
 
 import httpx2
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _PATH: Final = "/chat/completions"
 _HEADER_NAME: Final = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

@@ -14,9 +14,9 @@ from runoff_harness.endpoint.prompts import Template
 from runoff_harness.redaction import is_withheld
 from runoff_harness.spec.arms import check_name
 from runoff_harness.spec.options import MAX_N
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError
-from runoff_traces.files import read_text
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import read_text
 
 MOST_ARMS: Final = 1000
 _NEEDS: Final = ("input",)

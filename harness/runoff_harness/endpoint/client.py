@@ -24,8 +24,8 @@ from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire.bodies import parsed
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import MAX_TOKENS
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import MAX_TOKENS
 
 T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]

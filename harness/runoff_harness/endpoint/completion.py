@@ -8,7 +8,7 @@ import msgspec
 
 from runoff_harness.answers.errors import AbortedReply, UnusableReply
 from runoff_harness.answers.reasoning import conclusion
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 T = TypeVar("T")
 

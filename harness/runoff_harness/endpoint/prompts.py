@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Final
 
 from runoff_harness.spec.evaluation import Task
-from runoff_traces.errors import InputError
-from runoff_traces.files import read_text
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import read_text
 
 _METADATA: Final = "metadata."
 _NAME: Final = r"metadata\.[^{}\n]+?|[A-Za-z_]\w*"

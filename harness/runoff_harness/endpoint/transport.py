@@ -22,8 +22,8 @@ from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Post, Ro
 from runoff_harness.endpoint.exchange import Exchange
 from runoff_harness.recording.lag import running_loop
 from runoff_harness.usage.wire.of_httpx import WATCH
-from runoff_traces.errors import InputError
-from runoff_traces.files import cause
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import cause
 
 _HTTPX_UNSENT: Final = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
 

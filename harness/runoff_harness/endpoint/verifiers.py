@@ -10,7 +10,7 @@ import msgspec
 from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.endpoint.completion import Completion, Token, response_format
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 # If yes and no together are less likely than this, the model was about to say something else,
 # and the ratio of the two is noise.

@@ -21,11 +21,11 @@ from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.request import Request
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import InputError, WriteError
-from runoff_traces.markers import Marker
-from runoff_traces.outputs import Output
-from runoff_traces.vocabulary import CUT_OFF, FinishReason, Outcome, Role
+from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.markers import Marker
+from runoff_traces.format.outputs import Output
+from runoff_traces.format.vocabulary import CUT_OFF, FinishReason, Outcome, Role
 
 LONGEST_ANSWER: Final = 200  # Characters on a span. The hash that votes covers the whole.
 _VERBS: Final = {Role.GENERATION: "generate", Role.VERIFICATION: "verify"}

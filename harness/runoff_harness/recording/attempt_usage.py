@@ -17,8 +17,8 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.model_calls import ModelCall, priced, reported_calls, total, watched_calls
 from runoff_harness.usage.replies import Reply
-from runoff_traces import vocabulary as v
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.vocabulary import Outcome
 
 # No server answers this fast, so a reply in so short a block was made before the block opened.
 _TOO_FAST_NS: Final = 2_000_000

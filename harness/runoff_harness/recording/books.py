@@ -9,7 +9,7 @@ from typing import Protocol
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.request_spans import Strays
 from runoff_harness.recording.scope import Scope
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 
 class Leasing(Protocol):

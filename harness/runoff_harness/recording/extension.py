@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from runoff_exporters.line_file import json_line
 from runoff_harness.redaction import REDACTED, Privacy, storable_settings
-from runoff_traces.errors import InputError
-from runoff_traces.run_folder import MANIFEST, Manifest, Plan
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.run_folder import MANIFEST, Manifest, Plan
 
 TASKS_HASH: Final = "task_file_sha256"
 _OF_AN_ARM: Final = ("endpoint", "model", "settings", "system_sha256", "prompt_sha256")

@@ -10,8 +10,8 @@ from typing import Final
 from runoff_harness.answers.errors import AbortedReply
 from runoff_harness.recording.client_errors import family, read_client_error
 from runoff_harness.redaction import REDACTED, Privacy
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import Outcome
 
 MAX_RETRY_AFTER_S: Final = 600  # A longer wait means a spent quota, and the call stays failed.
 # The account was refused, or has no credit left. That can be mended without changing the run.

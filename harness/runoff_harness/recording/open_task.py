@@ -14,9 +14,9 @@ from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.tasks import identifier
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import InputError, listed
-from runoff_traces.vocabulary import Role
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.vocabulary import Role
 
 _MOST_CANDIDATES: Final = 2**31
 

@@ -14,11 +14,11 @@ from runoff_exporters.destination import Destination
 from runoff_harness.recording.extension import extended
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.options import Options
-from runoff_traces import run_folder
-from runoff_traces.errors import InputError, listed
-from runoff_traces.outputs import require_outputs
-from runoff_traces.run_folder import Manifest, Plan, Segment
-from runoff_traces.vocabulary import FORMAT_VERSION
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format import run_folder
+from runoff_traces.format.outputs import require_outputs
+from runoff_traces.format.run_folder import Manifest, Plan, Segment
+from runoff_traces.format.vocabulary import FORMAT_VERSION
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

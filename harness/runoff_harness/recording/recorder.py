@@ -13,9 +13,9 @@ from runoff_harness.recording.log import Log
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.id_set import IdSet
-from runoff_traces.errors import InputError, WriteError
-from runoff_traces.run_folder import Closing
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.format.run_folder import Closing
+from runoff_traces.format.vocabulary import Outcome
 
 
 class _Abandonable(Protocol):

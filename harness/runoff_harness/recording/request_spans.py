@@ -10,9 +10,9 @@ from runoff_exporters.span_file import CLIENT, FinishedSpan
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.usage.model_calls import ModelCall, calls_of_request
 from runoff_harness.usage.request import Request, Sender
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import WriteError
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.errors import WriteError
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.vocabulary import Outcome
 
 _MOST_HELD: Final = 10_000
 

@@ -12,9 +12,9 @@ from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.writer import RunWriter, locked
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces.errors import InputError
-from runoff_traces.run_folder import PRICES
-from runoff_traces.service_folder import is_service
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.run_folder import PRICES
+from runoff_traces.format.service_folder import is_service
 
 
 @contextmanager

@@ -26,9 +26,9 @@ from runoff_harness.recording.service_part import LosingWriter, Losses, PartReco
 from runoff_harness.recording.writer import locked
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces import run_folder, service_folder
-from runoff_traces.errors import InputError, WriteError
-from runoff_traces.files import cause, write_atomically
+from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.base.files import cause, write_atomically
+from runoff_traces.format import run_folder, service_folder
 
 _TEND_EVERY_S: Final = 1.0
 _DELETE_EVERY_S: Final = 60.0

@@ -20,12 +20,12 @@ from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.writer import RunWriter, Writer, locked
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces import run_folder, service_folder
-from runoff_traces.errors import InputError, WriteError
-from runoff_traces.files import write_atomically
-from runoff_traces.markers import Marker
-from runoff_traces.outputs import Output
-from runoff_traces.run_folder import Closing, Label
+from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.base.files import write_atomically
+from runoff_traces.format import run_folder, service_folder
+from runoff_traces.format.markers import Marker
+from runoff_traces.format.outputs import Output
+from runoff_traces.format.run_folder import Closing, Label
 
 # Its length never changes, so overwriting it needs no room on the disk.
 _LOST: Final = '{{"format_version": {}, "lines": {:15d}, "calls": {:15d}}}\n'

@@ -13,11 +13,11 @@ from runoff_harness.spec.evaluation import Task
 from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.replies import Charged
-from runoff_traces import vocabulary as v
-from runoff_traces.documents import money_text
-from runoff_traces.outputs import Question
-from runoff_traces.run_folder import Label
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.documents import money_text
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.outputs import Question
+from runoff_traces.format.run_folder import Label
+from runoff_traces.format.vocabulary import Outcome
 
 
 class TaskSpan(Scope):

@@ -21,10 +21,10 @@ from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import checked_task, identifier
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import InputError, WriteError, counted
-from runoff_traces.run_folder import Label
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.base.errors import InputError, WriteError, counted
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.run_folder import Label
+from runoff_traces.format.vocabulary import Outcome, Role
 
 _IF_UNSEEN: Final = (
     "Runoff saw no request either. Pass the reply to call.usage(), or say call.no_model()."

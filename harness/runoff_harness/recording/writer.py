@@ -18,12 +18,12 @@ from runoff_exporters.span_file import FinishedSpan, SpanEncoder
 from runoff_harness.recording.opening import Opening
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces import run_folder
-from runoff_traces.errors import InputError, WriteError
-from runoff_traces.files import cause, write_atomically
-from runoff_traces.markers import Marker
-from runoff_traces.outputs import Output
-from runoff_traces.run_folder import Closing, Label, Manifest
+from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.base.files import cause, write_atomically
+from runoff_traces.format import run_folder
+from runoff_traces.format.markers import Marker
+from runoff_traces.format.outputs import Output
+from runoff_traces.format.run_folder import Closing, Label, Manifest
 
 if TYPE_CHECKING:
     from runoff_exporters.delivery import Delivery

@@ -1,1 +1,1 @@
-"""Make a run's calls: scheduling, retries, the budget, resuming and live policies."""
+"""A whole run: its scheduling, progress and estimates."""

@@ -4,13 +4,13 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final
 
+from runoff_harness.calling.candidates import Candidate
 from runoff_harness.recording.failures import Failure
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import REDACTED
-from runoff_harness.running.candidates import Candidate
 from runoff_harness.spec.evaluation import Task
-from runoff_traces.errors import counted
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.base.errors import counted
+from runoff_traces.format.vocabulary import Outcome, Role
 
 # One task may fail for reasons of its own, however many candidates it has.
 _TASKS_AT_FIRST: Final = 3

@@ -9,7 +9,7 @@ import msgspec
 
 from runoff_accounting.prices import parse_prices
 from runoff_exporters.line_file import json_line
-from runoff_harness.running.jobs import Sampling
+from runoff_harness.calling.jobs import Sampling
 from runoff_harness.running.runner import run
 from runoff_harness.running.summary import RunSummary
 from runoff_harness.spec.evaluation import Evaluation, Task
@@ -17,10 +17,10 @@ from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
 from runoff_harness.usage.call import Call
 from runoff_replay.lab.deadlines import parse_deadlines
-from runoff_traces import run_folder
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError
-from runoff_traces.files import read_bytes, write_atomically
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import read_bytes, write_atomically
+from runoff_traces.format import run_folder
 
 KIND: Final = "actual local sleep timings; synthetic scores, usage and prices"
 BUILT_IN: Final = Path(__file__).with_name("demo.json")

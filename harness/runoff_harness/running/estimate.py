@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from runoff_harness.running.budget import UNSEEN_REQUESTS, Budget
-from runoff_harness.running.jobs import Job
+from runoff_harness.calling.budget import UNSEEN_REQUESTS, Budget
+from runoff_harness.calling.jobs import Job
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces.documents import Result, money_text
-from runoff_traces.errors import InputError, counted
-from runoff_traces.findings import Finding, warning
+from runoff_traces.base.documents import Result, money_text
+from runoff_traces.base.errors import InputError, counted
+from runoff_traces.base.findings import Finding, warning
 
 
 @dataclass(frozen=True, kw_only=True)

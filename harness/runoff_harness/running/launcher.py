@@ -9,13 +9,13 @@ import anyio
 from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
+from runoff_harness.calling.budget import OverBudget
+from runoff_harness.calling.candidates import Candidate, Steps
+from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.supervisor import Supervisor
 from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.running.budget import OverBudget
-from runoff_harness.running.candidates import Candidate, Steps
-from runoff_harness.running.jobs import Job
 from runoff_harness.running.monitor import Monitor
-from runoff_harness.running.supervisor import Supervisor
-from runoff_traces import vocabulary as v
+from runoff_traces.format import vocabulary as v
 
 # Calls that start in one turn of the loop. More would hold up those that are ending.
 _STARTS_A_TURN: Final = 32

@@ -6,14 +6,14 @@ from typing import Final
 
 import anyio
 
+from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.supervisor import Supervisor
+from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.running.jobs import Job
 from runoff_harness.running.summary import OnProgress, RunProgress
-from runoff_harness.running.supervisor import Supervisor
-from runoff_harness.running.throttle import Throttle
-from runoff_traces.errors import counted
-from runoff_traces.findings import MOST_EXAMPLES, Finding, gap, note, warning
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import MOST_EXAMPLES, Finding, gap, note, warning
+from runoff_traces.format.vocabulary import Outcome
 
 _LOOK_EVERY_S: Final = 0.5
 

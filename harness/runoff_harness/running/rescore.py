@@ -8,20 +8,20 @@ from typing import Any, NoReturn, cast
 import msgspec
 
 from runoff_exporters.line_file import json_line
+from runoff_harness.calling.candidates import Candidate
+from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.levels import Levels
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.segment import recording
-from runoff_harness.running.candidates import Candidate
-from runoff_harness.running.history import History, check_same_input, is_own_task
-from runoff_harness.running.jobs import Job
-from runoff_harness.running.levels import Levels
+from runoff_harness.resuming.history import History, check_same_input, is_own_task
 from runoff_harness.running.scheduler import Scheduler
 from runoff_harness.running.summary import OnProgress, RunSummary
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
-from runoff_traces.errors import InputError
-from runoff_traces.outputs import Question
-from runoff_traces.run_folder import Manifest, read_manifest
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.outputs import Question
+from runoff_traces.format.run_folder import Manifest, read_manifest
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,17 +10,17 @@ from pathlib import Path
 
 from runoff_exporters.line_file import LineFile, json_line
 from runoff_harness.answers.method import check_references
+from runoff_harness.calling.budget import Budget
+from runoff_harness.calling.jobs import Job, Layout, Sampling
+from runoff_harness.calling.levels import Levels
 from runoff_harness.recording.extension import TASKS_HASH
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.segment import recording
 from runoff_harness.recording.writer import RunWriter
-from runoff_harness.running.budget import Budget
+from runoff_harness.resuming.fingerprints import Fingerprints
+from runoff_harness.resuming.resume import Remainder, grown_from, spent_before
 from runoff_harness.running.estimate import DryRun, estimate, require_bounds
-from runoff_harness.running.fingerprints import Fingerprints
-from runoff_harness.running.jobs import Job, Layout, Sampling
 from runoff_harness.running.launcher import Draw
-from runoff_harness.running.levels import Levels
-from runoff_harness.running.resume import Remainder, grown_from, spent_before
 from runoff_harness.running.scheduler import Scheduler
 from runoff_harness.running.summary import OnProgress, RunSummary
 from runoff_harness.spec.arms import for_policy
@@ -28,10 +28,10 @@ from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
 from runoff_harness.usage.pricing import Pricing
-from runoff_traces import run_folder
-from runoff_traces.errors import RunError, counted
-from runoff_traces.findings import Finding, warning
-from runoff_traces.run_folder import MANIFEST, Plan, Prompts
+from runoff_traces.base.errors import RunError, counted
+from runoff_traces.base.findings import Finding, warning
+from runoff_traces.format import run_folder
+from runoff_traces.format.run_folder import MANIFEST, Plan, Prompts
 
 
 class _Run:
@@ -132,7 +132,7 @@ async def run(
         require_bounds(evaluation, (task for task, _ in tasks), budget)
     draw: Draw | None = None
     if sampling.policy:
-        from runoff_harness.running.live import follow
+        from runoff_harness.live.task import follow
 
         draw = partial(follow, sampling.policy)
 

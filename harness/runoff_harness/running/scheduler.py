@@ -7,31 +7,31 @@ from typing import Any
 import anyio
 
 from runoff_exporters.jaeger import search_link
+from runoff_harness.calling.budget import Budget
+from runoff_harness.calling.caller import Caller
+from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.levels import Levels
+from runoff_harness.calling.supervisor import Supervisor
+from runoff_harness.calling.throttle import Throttle
+from runoff_harness.grading.early_checks import EarlyChecks
+from runoff_harness.grading.labelling import Grader
 from runoff_harness.recording.failures import first_leaf
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.recording.writer import RunWriter
-from runoff_harness.running.budget import Budget
-from runoff_harness.running.caller import Caller
-from runoff_harness.running.candidates import Steps
 from runoff_harness.running.circuit_breaker import CircuitBreaker
-from runoff_harness.running.early_checks import EarlyChecks
-from runoff_harness.running.jobs import Job
-from runoff_harness.running.labelling import Grader
 from runoff_harness.running.launcher import Draw, Launcher
-from runoff_harness.running.levels import Levels
 from runoff_harness.running.monitor import Monitor
 from runoff_harness.running.summary import OnProgress, RunSummary
-from runoff_harness.running.supervisor import Supervisor
-from runoff_harness.running.throttle import Throttle
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import Options
-from runoff_traces import run_folder
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import InputError, RunError
-from runoff_traces.findings import Finding, blocking, distinct
-from runoff_traces.run_folder import Label
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.base.errors import InputError, RunError
+from runoff_traces.base.findings import Finding, blocking, distinct
+from runoff_traces.format import run_folder
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.run_folder import Label
+from runoff_traces.format.vocabulary import Outcome, Role
 
 
 class Scheduler:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runoff_exporters.delivery import Delivery
-from runoff_harness.running.spending import Spent
-from runoff_traces.documents import Result
-from runoff_traces.findings import Finding
+from runoff_harness.calling.spending import Spent
+from runoff_traces.base.documents import Result
+from runoff_traces.base.findings import Finding
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

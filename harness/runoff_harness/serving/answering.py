@@ -11,22 +11,22 @@ from typing import Any, Final
 import msgspec
 
 from runoff_accounting.prices import Prices, read_prices
+from runoff_harness.calling.budget import Budget, OverBudget
+from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.throttle import Throttle
+from runoff_harness.live.task import Followed, fill, follow
 from runoff_harness.recording.failures import Failure, first_leaf
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.running.budget import Budget, OverBudget
-from runoff_harness.running.candidates import Steps
-from runoff_harness.running.jobs import Job
-from runoff_harness.running.live import Followed, fill, follow
-from runoff_harness.running.throttle import Throttle
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
-from runoff_traces import vocabulary as v
-from runoff_traces.documents import money_text
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.documents import money_text
+from runoff_traces.base.errors import InputError
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.vocabulary import Outcome
 
 _pricings: Final[dict[bytes, Pricing]] = {}
 _read_once: Final = cache(read_prices)

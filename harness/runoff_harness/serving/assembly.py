@@ -9,6 +9,10 @@ from typing import Final
 
 from runoff_harness.answers.extractors import boxed
 from runoff_harness.answers.keys import number_key, prepare, text_key
+from runoff_harness.calling.caller import Caller
+from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.concurrency import MOST_CONCURRENCY
+from runoff_harness.calling.throttle import Throttle
 from runoff_harness.process import open_file_limit
 from runoff_harness.recording.books import Leasing
 from runoff_harness.recording.log import Log
@@ -16,10 +20,6 @@ from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service import Rotation, service_recording
 from runoff_harness.recording.writer import Writer
-from runoff_harness.running.caller import Caller
-from runoff_harness.running.candidates import Steps
-from runoff_harness.running.concurrency import MOST_CONCURRENCY
-from runoff_harness.running.throttle import Throttle
 from runoff_harness.serving.answering import pricing_for, shared_budget
 from runoff_harness.serving.app import App
 from runoff_harness.serving.chat import chat_task
@@ -29,8 +29,8 @@ from runoff_harness.spec.options import Options, whole
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
-from runoff_traces.errors import InputError, counted
-from runoff_traces.run_folder import Plan
+from runoff_traces.base.errors import InputError, counted
+from runoff_traces.format.run_folder import Plan
 
 _MOST_WORKERS: Final = 256
 _ANY_REQUEST: Final = b'{"messages": [{"role": "user", "content": ""}]}'

@@ -22,7 +22,7 @@ from runoff_harness.serving.replies import whole_reply
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 DEEPEST_JSON: Final = 100
 _decode_object: Final = msgspec.json.Decoder(dict[str, Any]).decode

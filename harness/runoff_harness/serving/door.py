@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from runoff_harness.endpoint.address import is_loopback
 from runoff_harness.serving.api_errors import ApiError
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 LARGEST_BODY_MB: Final = 16
 _LARGEST_BODY: Final = LARGEST_BODY_MB << 20

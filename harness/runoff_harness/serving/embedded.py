@@ -14,6 +14,10 @@ from weakref import WeakSet
 from anyio import to_thread
 from anyio.from_thread import start_blocking_portal
 
+from runoff_harness.calling.caller import Caller
+from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.pacing import RateLimit
+from runoff_harness.calling.throttle import Throttle
 from runoff_harness.process import at_exit
 from runoff_harness.recording.instrumentation import listening
 from runoff_harness.recording.lag import running_loop
@@ -21,17 +25,13 @@ from runoff_harness.recording.log import Log
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.wrapping import new_task
 from runoff_harness.recording.writer import Writer
-from runoff_harness.running.caller import Caller
-from runoff_harness.running.candidates import Steps
-from runoff_harness.running.pacing import RateLimit
-from runoff_harness.running.throttle import Throttle
 from runoff_harness.serving.answering import Answer, ServedTask, pricing_for, shared_budget, turn
 from runoff_harness.spec.arms import for_policy
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
-from runoff_traces.errors import InputError, RunError
+from runoff_traces.base.errors import InputError, RunError
 
 T = TypeVar("T")
 

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.books import Leasing
-from runoff_harness.running.candidates import Steps
-from runoff_harness.running.throttle import Throttle
 from runoff_harness.serving.answering import Answer, ServedTask, turn
 from runoff_harness.serving.api_errors import NO_RETRY, ApiError
 from runoff_harness.serving.chat import ChatTask
 from runoff_harness.serving.replies import usage_of
 from runoff_replay.policies.policy import Policy
-from runoff_traces.documents import money_text
-from runoff_traces.errors import counted
-from runoff_traces.vocabulary import CUT_OFF, Outcome
+from runoff_traces.base.documents import money_text
+from runoff_traces.base.errors import counted
+from runoff_traces.format.vocabulary import CUT_OFF, Outcome
 
 _CLIENTS_FAULT: Final = (400, 413, 422)
 

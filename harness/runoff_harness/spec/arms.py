@@ -14,8 +14,8 @@ from runoff_harness.spec.options import MAX_N, whole
 from runoff_harness.spec.origin import digest, source_of
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import read_bytes
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import read_bytes
 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy

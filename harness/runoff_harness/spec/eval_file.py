@@ -24,8 +24,8 @@ from runoff_harness.spec.file_reads import watching_reads
 from runoff_harness.spec.functions import check_signature
 from runoff_harness.spec.origin import Origin, digest, source_of
 from runoff_harness.usage.bounds import Limits
-from runoff_traces.errors import InputError
-from runoff_traces.files import read_bytes, sha256
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import read_bytes, sha256
 
 AnyEvaluation: TypeAlias = Evaluation | str | os.PathLike[str] | object
 

@@ -10,7 +10,7 @@ from runoff_harness.process import importable
 from runoff_harness.spec.origin import Origin
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
-from runoff_traces.findings import Finding
+from runoff_traces.base.findings import Finding
 
 
 class HasProvenance(ABC):

@@ -9,7 +9,7 @@ from typing import Any
 
 import anyio
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 # Called when a running thread is left behind. It returns what to call when that thread has ended.
 OnAbandoned = Callable[[], Callable[[], None]]

@@ -10,7 +10,7 @@ from typing import Any, Final
 from runoff_accounting.prices import Prices
 from runoff_exporters.destination import Destination
 from runoff_harness.redaction import Privacy
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 DEFAULT_CONCURRENCY: Final = 16
 DEFAULT_MAX_PAUSE_S: Final = 15 * 60

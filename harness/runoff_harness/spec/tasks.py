@@ -11,9 +11,9 @@ from typing import Any, Final, TypeAlias
 from runoff_exporters.line_file import json_line
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.id_set import IdSet
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
-from runoff_traces.vocabulary import Split
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import Split
+from runoff_traces.tables.mapping import Names
 
 AnyTasks: TypeAlias = str | os.PathLike[str] | Iterable[Task | Mapping[str, Any]]
 

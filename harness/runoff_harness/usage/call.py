@@ -11,9 +11,9 @@ from runoff_harness.usage.counts import FREE, Usage, as_dollars
 from runoff_harness.usage.replies import Charged, Reply, UsageMeter
 from runoff_harness.usage.request import Request, Sender
 from runoff_harness.usage.shapes import tier_terms
-from runoff_traces.errors import InputError
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason
 
 
 class Call(Sender):

@@ -8,8 +8,8 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import MAX_TOKENS
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import MAX_TOKENS
 
 _COUNTS: Final = (
     "input_tokens",

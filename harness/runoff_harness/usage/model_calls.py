@@ -13,9 +13,9 @@ from runoff_harness.usage.counts import FREE, UNKNOWN, Usage
 from runoff_harness.usage.pricing import Pricing
 from runoff_harness.usage.replies import Reply
 from runoff_harness.usage.request import Request
-from runoff_traces import vocabulary as v
-from runoff_traces.documents import money_text
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.documents import money_text
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.vocabulary import Outcome
 
 
 class ModelCall(Struct):

@@ -10,9 +10,9 @@ import msgspec
 
 from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.replies import LONGEST_NAME, Reply
-from runoff_traces.errors import InputError
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.vocabulary import MAX_TOKENS
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import MAX_TOKENS
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=LONGEST_NAME)]

@@ -20,9 +20,9 @@ from runoff_accounting.prices import (
 )
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.counts import Usage
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import write_atomically
-from runoff_traces.service_tiers import tier_named
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import write_atomically
+from runoff_traces.format.service_tiers import tier_named
 
 if TYPE_CHECKING:
     import polars as pl
@@ -128,7 +128,7 @@ class Pricing:
         import polars as pl
 
         from runoff_accounting.costs import priced
-        from runoff_traces.tables import MONEY
+        from runoff_traces.tables.schema import MONEY
 
         for model, requested in calls.select("model", "requested_model").unique().iter_rows():
             self.meet(model, requested)

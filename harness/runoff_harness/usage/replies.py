@@ -16,9 +16,9 @@ from runoff_harness.usage.shapes import (
     tier_terms,
     usage_of,
 )
-from runoff_traces.errors import InputError
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.vocabulary import MAX_TOKENS, FinishReason
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import MAX_TOKENS, FinishReason
 
 LONGEST_NAME: Final = 200
 _MOST_CHOICES: Final = 4096

@@ -16,7 +16,7 @@ from runoff_harness.usage.events import event_of
 from runoff_harness.usage.headers import header_terms, retry_after_s
 from runoff_harness.usage.plain_chat import read_plain_chat
 from runoff_harness.usage.replies import Reply
-from runoff_traces.vocabulary import REJECTED_STATUSES, Outcome
+from runoff_traces.format.vocabulary import REJECTED_STATUSES, Outcome
 
 # The GenAI conventions' name for each provider, by a pattern of its URL. A server that is not
 # listed is named for the API that it speaks, as the conventions allow.

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 from runoff_harness.usage.counts import Usage, as_count, as_dollars
 from runoff_harness.usage.fields import field, list_field, text_field
-from runoff_traces.service_tiers import STANDARD_TIERS
+from runoff_traces.format.service_tiers import STANDARD_TIERS
 
 Figures = dict[str, int]
 

@@ -5,10 +5,10 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.errors import counted, listed
-from runoff_traces.findings import Finding, note, warning
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import Role
+from runoff_traces.base.errors import counted, listed
+from runoff_traces.base.findings import Finding, note, warning
+from runoff_traces.format.vocabulary import Role
+from runoff_traces.tables.schema import Recording
 
 _MOST_TASKS: Final = 0.9  # An arm is drawn from on purpose. A fallback model is only in some tasks.
 

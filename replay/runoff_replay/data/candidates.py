@@ -13,9 +13,9 @@ from runoff_replay.data.checks import check_source
 from runoff_replay.data.costs import Spending, spending_of
 from runoff_replay.data.labels import Labels, has_labels, labels_of
 from runoff_replay.policies.pool import NO_ANSWER, Pool
-from runoff_traces.findings import Finding
-from runoff_traces.tables import IS_CUT_OFF, Recording, task_slices
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.base.findings import Finding
+from runoff_traces.format.vocabulary import Outcome, Role
+from runoff_traces.tables.schema import IS_CUT_OFF, Recording, task_slices
 
 _UNNAMED: Final = "unnamed"  # The arm of candidates that name none, where others do.
 _SHORT_WAIT: Final = 0.1  # Of the call's own duration.

@@ -10,10 +10,10 @@ from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.labels import SCORED, Labels, has_labels
 from runoff_replay.data.symptoms import Tally, symptoms
 from runoff_replay.policies.pool import NO_ANSWER, Pool
-from runoff_traces.findings import MOST_EXAMPLES, Finding
-from runoff_traces.parts import grading_advice
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import CUT_OFF, Outcome
+from runoff_traces.base.findings import MOST_EXAMPLES, Finding
+from runoff_traces.format.vocabulary import CUT_OFF, Outcome
+from runoff_traces.tables.parts import grading_advice
+from runoff_traces.tables.schema import Recording
 
 
 class _Answers(NamedTuple):

@@ -14,11 +14,11 @@ from runoff_accounting.costs import copies_as_unknown, largest_counts, priced
 from runoff_accounting.money import quotient
 from runoff_accounting.prices import Tariff
 from runoff_replay.arrays import Flags, Ints
-from runoff_traces.assembly import lean
-from runoff_traces.errors import counted, listed
-from runoff_traces.findings import Finding, gap, note, warning
-from runoff_traces.tables import Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, Role
+from runoff_traces.base.errors import counted, listed
+from runoff_traces.base.findings import Finding, gap, note, warning
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Role
+from runoff_traces.tables.assembly import lean
+from runoff_traces.tables.schema import Recording
 
 Unit: TypeAlias = Literal["usd", "tokens", "calls"]
 # Whole numbers by measure. `known` is cost, `slack` the most by which unknown usage may add to it,

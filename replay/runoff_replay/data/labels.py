@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from runoff_traces.assembly import refuse
-from runoff_traces.errors import InputError
-from runoff_traces.parts import grading_advice
-from runoff_traces.tables import IDS, IS_CUT_OFF, Recording, task_slices
-from runoff_traces.vocabulary import Outcome, Split
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import Outcome, Split
+from runoff_traces.tables.assembly import refuse
+from runoff_traces.tables.parts import grading_advice
+from runoff_traces.tables.schema import IDS, IS_CUT_OFF, Recording, task_slices
 
 if TYPE_CHECKING:  # Accounting reads labels too, and has no other need of NumPy.
     from runoff_replay.arrays import Flags

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from runoff_traces.errors import InputError, listed
-from runoff_traces.vocabulary import DEFAULT_SCORE
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format.vocabulary import DEFAULT_SCORE
 
 
 def score_among(names: Sequence[str], wanted: str | None, place: str) -> str:

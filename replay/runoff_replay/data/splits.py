@@ -8,9 +8,9 @@ import polars as pl
 from runoff_replay.arrays import Flags, Ints
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.stats.ladder import ordering_count
-from runoff_traces.assembly import refuse
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import Split
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import Split
+from runoff_traces.tables.assembly import refuse
 
 
 class Parts(NamedTuple):

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final
 
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding, blocking, warning
-from runoff_traces.vocabulary import FinishReason
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding, blocking, warning
+from runoff_traces.format.vocabulary import FinishReason
 
 NEARLY_ALL: Final = 0.9
 _MANY: Final = 0.1  # The share of lost candidates past which they are worth a warning.

@@ -13,9 +13,9 @@ from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.tables import task_values
-from runoff_traces.vocabulary import Split
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.format.vocabulary import Split
+from runoff_traces.tables.schema import task_values
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,12 @@ from runoff_replay.data.task_pools import TaskPools
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.settings import AnyRule
-from runoff_traces.assembly import refuse
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.findings import Finding, blockers, warning
-from runoff_traces.parts import grading_advice
-from runoff_traces.tables import IS_TASK, Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, Split
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, blockers, warning
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Split
+from runoff_traces.tables.assembly import refuse
+from runoff_traces.tables.parts import grading_advice
+from runoff_traces.tables.schema import IS_TASK, Recording
 
 _MOST_LEFT_OUT: Final = 0.05  # The share of tasks that may be left out without being asked to.
 _FEWEST_TO_SPARE_ONE: Final = 10

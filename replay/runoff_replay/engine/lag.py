@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from runoff_traces.errors import counted
-from runoff_traces.findings import Finding, warning
+from runoff_traces.base.errors import counted
+from runoff_traces.base.findings import Finding, warning
 
 # The loop may be late to start a candidate, to end its generation and to end its verification.
 LAGS_IN_A_DRAW: Final = 3

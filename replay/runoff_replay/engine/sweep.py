@@ -18,8 +18,8 @@ from runoff_replay.engine.block import Shuffle, block_of
 from runoff_replay.engine.orders import ROWS_WANTED, order_count
 from runoff_replay.engine.performance import BY_TASK, Performance, evaluate
 from runoff_replay.policies.policy import Policy, deepest
-from runoff_traces.errors import InputError
-from runoff_traces.workers import spread
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.workers import spread
 
 PoolKind: TypeAlias = Literal["prefix", "all"]
 

@@ -18,12 +18,12 @@ from runoff_accounting.money import quotient
 from runoff_replay.data.labels import SCORED, every_label
 from runoff_replay.data.scores import score_among
 from runoff_replay.engine.lag import LAGS_IN_A_DRAW, lag_finding
-from runoff_traces.documents import decode, money_text
-from runoff_traces.errors import InputError, counted
-from runoff_traces.files import read_bytes
-from runoff_traces.findings import Finding, warning
-from runoff_traces.tables import IS_CUT_OFF, Recording
-from runoff_traces.vocabulary import Outcome
+from runoff_traces.base.documents import decode, money_text
+from runoff_traces.base.errors import InputError, counted
+from runoff_traces.base.files import read_bytes
+from runoff_traces.base.findings import Finding, warning
+from runoff_traces.format.vocabulary import Outcome
+from runoff_traces.tables.schema import IS_CUT_OFF, Recording
 
 MAX_POLICIES: Final = 100_000
 MAX_POLICIES_WITH_DECISIONS: Final = 10

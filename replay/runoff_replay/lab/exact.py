@@ -13,9 +13,9 @@ from typing import Annotated, Any, Final, NamedTuple
 
 import msgspec
 
-from runoff_traces.documents import Result, decode
-from runoff_traces.errors import InputError
-from runoff_traces.files import read_bytes, sha256
+from runoff_traces.base.documents import Result, decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import read_bytes, sha256
 
 BUDGETS: Final = (1, 2, 4, 8, 16)
 MAX_TYPES: Final = 10_000

@@ -27,8 +27,8 @@ from runoff_replay.policies.settings import (
     rule_for,
     stage_settings,
 )
-from runoff_traces.errors import InputError
-from runoff_traces.files import as_path
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import as_path
 
 NO_LIMIT: Final = 2**30  # What is still to come, for a stage that another one can take over from.
 _NO_SETUP: Final = Setup()

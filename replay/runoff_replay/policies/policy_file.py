@@ -7,8 +7,8 @@ from typing import Any, Final, NamedTuple
 import msgspec
 
 from runoff_replay.policies.rules import RULES
-from runoff_traces.documents import check_version, decode
-from runoff_traces.files import read_bytes
+from runoff_traces.base.documents import check_version, decode
+from runoff_traces.base.files import read_bytes
 
 FORMAT_VERSION: Final = 2
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from runoff_replay.arrays import Floats, Ints
 from runoff_replay.policies.pool import ABSTAIN, Choice, Pool
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 Value: TypeAlias = bool | int | float | str
 

@@ -21,7 +21,7 @@ from runoff_replay.policies.pool import (
     tally,
 )
 from runoff_replay.policies.rule import COUNT, Parameter, Range, Rule
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 ROUNDING: Final = 1e-12  # Lets 0.1 + 0.2 tie with 0.3.
 

@@ -6,7 +6,7 @@ from typing import Any, Final, TypeAlias
 from runoff_replay.policies.pool import Choice
 from runoff_replay.policies.rule import COUNT, MAX_N, Range, Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 AnyRule: TypeAlias = str | Rule | Callable[..., Choice]
 

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 
 _TEXT: Final = re.compile(r"\s*[^\s:/\\]+: *\w+ *=")
 _THEN: Final = re.compile(r"\s+then\s+(?=[^\s,=]+:)")

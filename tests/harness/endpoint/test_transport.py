@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from runoff import Endpoint, EndpointError, UnusableReply
 from runoff_harness.endpoint.refusals import explanation
 from runoff_harness.usage.call import Call
-from runoff_traces.errors import InputError
+from runoff_traces.base.errors import InputError
 from tests.harness.model_stub import ModelStub, Reply
 
 PROMPT = 'Dear "Dr. Ågren",\nmy patient Mia Holm has had a fever since Tuesday.'

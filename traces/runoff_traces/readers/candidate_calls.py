@@ -5,10 +5,10 @@ from typing import Final
 
 import polars as pl
 
+from runoff_traces.format.service_tiers import tier_named
+from runoff_traces.format.vocabulary import Outcome, Role
 from runoff_traces.readers.cells import Table
-from runoff_traces.service_tiers import tier_named
-from runoff_traces.tables import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, as_money
-from runoff_traces.vocabulary import Outcome, Role
+from runoff_traces.tables.schema import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, as_money
 
 _COUNTS: Final = TOKEN_COLUMNS + EXTRA_COLUMNS
 NAMES: Final = ("model", "provider", "service_tier")

@@ -7,18 +7,18 @@ from typing import Final, Self
 
 import polars as pl
 
-from runoff_traces.assembly import assemble, repeated
-from runoff_traces.content import Content
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.findings import Finding, note, warning
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.parts import Part
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, note, warning
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome
 from runoff_traces.readers import candidate_calls as calls
 from runoff_traces.readers import nested
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.tasks import splits
-from runoff_traces.tables import IDS, Origin, Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, Outcome
+from runoff_traces.tables.assembly import assemble, repeated
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.schema import IDS, Origin, Recording
 
 MAX_SCORE_NAMES: Final = 200
 MOST_METADATA: Final = 100  # Only so many columns are tried.

@@ -7,8 +7,8 @@ from typing import Any, Final, NoReturn, Self
 
 import polars as pl
 
-from runoff_traces.errors import InputError
-from runoff_traces.json_text import as_text, is_nested
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.json_text import as_text, is_nested
 
 BOOLEANS: Final = {
     **dict.fromkeys(("true", "t", "1", "1.0", "yes", "y", "pass", "passed", "correct"), True),

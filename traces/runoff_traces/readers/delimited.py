@@ -11,8 +11,8 @@ from typing import Any, Final
 
 import polars as pl
 
-from runoff_traces.errors import InputError
-from runoff_traces.files import line_blocks, text_of
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import line_blocks, text_of
 
 _SEPARATORS: Final = ",;\t|"
 _FENCE: Final = "```"  # Around a table that was pasted from a chat.

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Final
 
-from runoff_traces.errors import InputError
-from runoff_traces.files import head
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import head
 from runoff_traces.readers.reader import Glimpse
+from runoff_traces.tables.mapping import Names
 
 _NOT_OTLP: Final = (
     "a dump of spans that is neither OTLP JSON nor Jaeger's JSON. Export the spans as OTLP JSON, "

@@ -7,10 +7,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from runoff_traces.errors import InputError
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.mapping import Names
-from runoff_traces.vocabulary import DEFAULT_SCORE, MAX_TOKENS, Outcome, Role, UsageProvenance
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import (
+    DEFAULT_SCORE,
+    MAX_TOKENS,
+    Outcome,
+    Role,
+    UsageProvenance,
+)
+from runoff_traces.tables.mapping import Names
 
 if TYPE_CHECKING:
     from inspect_ai.event import ModelEvent

@@ -13,21 +13,21 @@ from typing import TYPE_CHECKING, Any, Final
 import msgspec
 import polars as pl
 
-from runoff_traces.assembly import assemble
-from runoff_traces.content import Content
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import MAX_DOCUMENT_BYTES, read_bytes
-from runoff_traces.findings import Finding, blocking, gap, note, warning
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part, grading_advice
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.files import MAX_DOCUMENT_BYTES, read_bytes
+from runoff_traces.base.findings import Finding, blocking, gap, note, warning
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.readers import inspect_calls
 from runoff_traces.readers.candidates import LONGEST_METADATA, MAX_SCORE_NAMES, score_name
 from runoff_traces.readers.inspect_calls import Row
 from runoff_traces.readers.inspect_scorers import grades
 from runoff_traces.readers.reader import Glimpse, Reader
-from runoff_traces.tables import CALLS, CANDIDATES, SCORES, TASKS, Origin, Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, Outcome, Role
+from runoff_traces.tables.assembly import assemble
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part, grading_advice
+from runoff_traces.tables.schema import CALLS, CANDIDATES, SCORES, TASKS, Origin, Recording
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.findings import Finding, note, warning
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, note, warning
+from runoff_traces.tables.mapping import Names
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample

@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError
-from runoff_traces.otlp_json import (
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.otlp_json import (
     STATUS_ERROR,
     Attribute,
     Resource,

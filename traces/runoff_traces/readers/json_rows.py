@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
-from runoff_traces.documents import INDENTED, decode, decode_lines, is_torn
-from runoff_traces.errors import InputError
-from runoff_traces.files import head, line_blocks, read_bytes
+from runoff_traces.base.documents import INDENTED, decode, decode_lines, is_torn
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import head, line_blocks, read_bytes
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,17 +10,17 @@ from typing import Annotated, Any, Final, Literal, NamedTuple, TypeVar
 import msgspec
 import polars as pl
 
-from runoff_traces.assembly import assemble, refuse, repeated, with_fan_out
-from runoff_traces.combine import concatenate
-from runoff_traces.documents import UNDECODABLE, by_field, decode, encode
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import read_bytes, read_ranges
-from runoff_traces.findings import Finding, gap
-from runoff_traces.json_text import as_text
-from runoff_traces.run_folder import POLICIES
-from runoff_traces.tables import CALLS, IDS, Origin, PriceDocument, Recording
-from runoff_traces.vocabulary import DEFAULT_SCORE, MAX_TOKENS, Outcome, Role
-from runoff_traces.workers import overlapped
+from runoff_traces.base.documents import UNDECODABLE, by_field, decode, encode
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.files import read_bytes, read_ranges
+from runoff_traces.base.findings import Finding, gap
+from runoff_traces.base.json_text import as_text
+from runoff_traces.base.workers import overlapped
+from runoff_traces.format.run_folder import POLICIES
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, MAX_TOKENS, Outcome, Role
+from runoff_traces.tables.assembly import assemble, refuse, repeated, with_fan_out
+from runoff_traces.tables.combine import concatenate
+from runoff_traces.tables.schema import CALLS, IDS, Origin, PriceDocument, Recording
 
 TRACES: Final = "traces.json"
 LABELS: Final = "labels.json"

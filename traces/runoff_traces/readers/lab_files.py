@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from runoff_traces import run_folder
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part
+from runoff_traces.format import run_folder
 from runoff_traces.readers import lab
 from runoff_traces.readers.reader import Glimpse, Reader
-from runoff_traces.tables import Recording
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.schema import Recording
 
 NAME: Final = "the lab's traces"
 

@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from runoff_traces.assembly import are_distinct
-from runoff_traces.documents import UNDECODABLE, by_field, decode
-from runoff_traces.errors import InputError
-from runoff_traces.files import head, line_blocks, read_bytes
-from runoff_traces.mapping import Names
+from runoff_traces.base.documents import UNDECODABLE, by_field, decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import head, line_blocks, read_bytes
+from runoff_traces.format.run_folder import Label, belongs_to_run
+from runoff_traces.format.vocabulary import FORMAT_VERSION
 from runoff_traces.readers.tabular import read_table
-from runoff_traces.run_folder import Label, belongs_to_run
-from runoff_traces.tables import IDS, LABELS
-from runoff_traces.vocabulary import FORMAT_VERSION
+from runoff_traces.tables.assembly import are_distinct
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import IDS, LABELS
 
 _NESTED = re.compile(rb'\s*\{\s*(\}\s*$|"(?:[^"\\]|\\.)*"\s*:\s*\{)')
 

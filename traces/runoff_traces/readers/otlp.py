@@ -5,9 +5,9 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.documents import UNDECODABLE, decode, decode_lines, is_torn
-from runoff_traces.errors import InputError
-from runoff_traces.otlp_json import Export, ResourceSpans
+from runoff_traces.base.documents import UNDECODABLE, decode, decode_lines, is_torn
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.otlp_json import Export, ResourceSpans
 
 _SHAPE: Final[Any] = Export | list[Export]
 

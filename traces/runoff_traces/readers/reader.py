@@ -10,13 +10,13 @@ from typing import Final
 
 import msgspec
 
-from runoff_traces.content import Content
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError
-from runoff_traces.files import head, line_blocks, read_bytes
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part
-from runoff_traces.tables import Recording
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import head, line_blocks, read_bytes
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.schema import Recording
 
 _FIRST_KEY: Final = re.compile(rb'\s*\[?\s*\{\s*"([^"]*)"\s*:\s*(.)', re.DOTALL)
 _LINE_BYTES: Final = 1 << 16

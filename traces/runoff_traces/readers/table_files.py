@@ -8,19 +8,19 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.content import Content
-from runoff_traces.documents import decode, decode_lines
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import head
-from runoff_traces.findings import note
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part
+from runoff_traces.base.documents import decode, decode_lines
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.files import head
+from runoff_traces.base.findings import note
 from runoff_traces.readers import foreign, tabular
 from runoff_traces.readers.candidates import CandidateTable
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.json_rows import Record
 from runoff_traces.readers.reader import Reader
-from runoff_traces.tables import Recording
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.schema import Recording
 
 NAME: Final = "candidate table"
 _REQUIRED: Final = ("task_id",)

@@ -10,14 +10,14 @@ from typing import Final, NamedTuple
 
 import polars as pl
 
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import head, read_bytes
-from runoff_traces.json_text import as_text, is_nested
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import head, read_bytes
+from runoff_traces.base.json_text import as_text, is_nested
 from runoff_traces.readers import nested
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.delimited import Delimited
 from runoff_traces.readers.json_rows import JsonRows, Record
+from runoff_traces.tables.mapping import Names
 
 MAX_COLUMNS: Final = 2_000
 _JSON_START: Final = re.compile(rb"\s*(\{\s*[\"}]|\[\s*[{\]])")

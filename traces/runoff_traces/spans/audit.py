@@ -9,14 +9,14 @@ from typing import Final, Self
 
 import polars as pl
 
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.findings import Finding, gap, note, warning
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, gap, note, warning
+from runoff_traces.format.vocabulary import Outcome, Role, UsageProvenance
 from runoff_traces.spans.columns import SCORE
 from runoff_traces.spans.folders import Folder
 from runoff_traces.spans.partitions import SegmentCounts, count_by_segment
-from runoff_traces.tables import IS_TASK, Origin, Recording
-from runoff_traces.vocabulary import Outcome, Role, UsageProvenance
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import IS_TASK, Origin, Recording
 
 _PLUMBING: Final = re.compile(
     r"(gen_ai|llm|http|url|server|service|telemetry|otel|error|runoff|net|span)\."

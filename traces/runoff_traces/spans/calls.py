@@ -4,12 +4,12 @@ from typing import Final
 
 import polars as pl
 
+from runoff_traces.format.spellings import EMBEDDING_OPERATIONS, MODEL_OPERATIONS, REJECTIONS
+from runoff_traces.format.vocabulary import REJECTED_STATUSES, Outcome
 from runoff_traces.spans.claims import CACHED, plain_model, settled
 from runoff_traces.spans.layers import counted_once, with_terms_from_above
 from runoff_traces.spans.tree import Tree
-from runoff_traces.spellings import EMBEDDING_OPERATIONS, MODEL_OPERATIONS, REJECTIONS
-from runoff_traces.tables import EXTRA_COLUMNS, TOKEN_COLUMNS
-from runoff_traces.vocabulary import REJECTED_STATUSES, Outcome
+from runoff_traces.tables.schema import EXTRA_COLUMNS, TOKEN_COLUMNS
 
 _CUT_SHORT: Final = [Outcome.CANCELLED.value, Outcome.TIMEOUT.value, Outcome.UNFINISHED.value]
 _REQUEST: Final = ("requested_model", "max_input_tokens", "max_output_tokens", "choices")

@@ -4,8 +4,8 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.tables import TOKEN_COLUMNS
-from runoff_traces.vocabulary import MODEL_DATE
+from runoff_traces.format.vocabulary import MODEL_DATE
+from runoff_traces.tables.schema import TOKEN_COLUMNS
 
 CACHED: Final = ("cache_read_tokens", "cache_write_tokens")
 _SIDES: Final = ("input_tokens", "output_tokens")

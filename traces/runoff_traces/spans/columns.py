@@ -4,13 +4,13 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces import vocabulary as v
-from runoff_traces.errors import InputError, listed
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.spellings import PACKED_USAGE, SPELLINGS
 from runoff_traces.readers.candidates import score_name
 from runoff_traces.spans.packed_usage import PACKED_COUNTS
-from runoff_traces.spellings import PACKED_USAGE, SPELLINGS
-from runoff_traces.tables import EXTRA_COLUMNS
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import EXTRA_COLUMNS
 
 SCORE: Final = "score:"  # The start of a score column's name.
 SCOPE: Final = "otel.scope.name"

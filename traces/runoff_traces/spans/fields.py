@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from runoff_traces import vocabulary as v
-from runoff_traces.assembly import refuse
-from runoff_traces.documents import by_field
-from runoff_traces.errors import InputError
-from runoff_traces.markers import Marker
-from runoff_traces.otlp_json import STATUS_ERROR, Span
+from runoff_traces.base.documents import by_field
+from runoff_traces.base.errors import InputError
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.markers import Marker
+from runoff_traces.format.otlp_json import STATUS_ERROR, Span
 from runoff_traces.spans.columns import COLUMNS, COUNT, FLAG, TEXT, WORD
+from runoff_traces.tables.assembly import refuse
 
 
 class Markers(NamedTuple):

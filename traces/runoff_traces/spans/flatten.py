@@ -8,13 +8,12 @@ from typing import Any, Final
 import msgspec
 import polars as pl
 
-from runoff_traces import vocabulary as v
-from runoff_traces.assembly import refuse
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError
-from runoff_traces.json_text import as_text
-from runoff_traces.mapping import Names
-from runoff_traces.otlp_json import Attribute, Resource, ResourceSpans, Span, Value
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.json_text import as_text
+from runoff_traces.format import vocabulary as v
+from runoff_traces.format.otlp_json import Attribute, Resource, ResourceSpans, Span, Value
+from runoff_traces.format.spellings import DETAILS, PACKED_USAGE, QUOTED, looks_like_usage
 from runoff_traces.readers.candidates import MAX_SCORE_NAMES
 from runoff_traces.readers.otlp import parse_lines
 from runoff_traces.spans.columns import (
@@ -32,8 +31,9 @@ from runoff_traces.spans.fields import fields_of, identities
 from runoff_traces.spans.packed_usage import PACKED_COUNTS, unpack
 from runoff_traces.spans.reading import Parsed
 from runoff_traces.spans.shapes import Sample, Shapes
-from runoff_traces.spellings import DETAILS, PACKED_USAGE, QUOTED, looks_like_usage
-from runoff_traces.tables import TOKEN_COLUMNS
+from runoff_traces.tables.assembly import refuse
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import TOKEN_COLUMNS
 
 _MOST_KEYS_REMEMBERED: Final = 2_000
 _BATCH_BYTES: Final = 256 << 10

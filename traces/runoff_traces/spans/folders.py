@@ -8,17 +8,17 @@ from typing import Final, Self
 
 import polars as pl
 
-from runoff_traces import run_folder, service_folder
-from runoff_traces.documents import decode_lines, is_torn
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.files import line_blocks, read_bytes
-from runoff_traces.findings import Finding, gap, note
-from runoff_traces.markers import Marker
-from runoff_traces.run_folder import Manifest, Segment
-from runoff_traces.service_folder import Lost
+from runoff_traces.base.documents import decode_lines, is_torn
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.files import line_blocks, read_bytes
+from runoff_traces.base.findings import Finding, gap, note
+from runoff_traces.format import run_folder, service_folder
+from runoff_traces.format.markers import Marker
+from runoff_traces.format.run_folder import Manifest, Segment
+from runoff_traces.format.service_folder import Lost
 from runoff_traces.spans.fields import Markers, flatten_markers
 from runoff_traces.spans.partitions import SegmentCounts
-from runoff_traces.tables import Origin, PriceDocument
+from runoff_traces.tables.schema import Origin, PriceDocument
 
 _SPAN_FILE: Final = re.compile(r"spans.*\.jsonl(\.gz)?")
 _MARKERS_AT_ONCE: Final = 30_000

@@ -6,7 +6,7 @@ import polars as pl
 
 from runoff_traces.spans.claims import CACHED
 from runoff_traces.spans.tree import Tree
-from runoff_traces.tables import EXTRA_COLUMNS
+from runoff_traces.tables.schema import EXTRA_COLUMNS
 
 _REPLY: Final = ("step", "response_id", "made")
 _TIER: Final = ("service_tier", "speed", "processing")

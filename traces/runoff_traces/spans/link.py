@@ -4,11 +4,11 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.mapping import Names
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.spans.columns import COLUMNS
 from runoff_traces.spans.tree import Tree
-from runoff_traces.tables import CALLS
-from runoff_traces.vocabulary import DEFAULT_SCORE, Outcome, Role
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import CALLS
 
 _INHERITED: Final = (
     "run",

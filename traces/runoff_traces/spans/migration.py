@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from runoff_traces.errors import InputError
-from runoff_traces.vocabulary import FORMAT_VERSION
+from runoff_traces.base.errors import InputError
+from runoff_traces.format.vocabulary import FORMAT_VERSION
 
 
 def migrated(place: object, spans: pl.DataFrame) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.otlp_json import Value
+from runoff_traces.format.otlp_json import Value
 
 # For each of our counts, the paths that may hold it.
 _PATHS: Final = {

@@ -10,12 +10,12 @@ from typing import Final, Self
 
 import polars as pl
 
-from runoff_traces.errors import InputError
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError
 from runoff_traces.spans import reading
 from runoff_traces.spans.flatten import Flattener
 from runoff_traces.spans.migration import migrated
 from runoff_traces.spans.shapes import UnfitValueError
+from runoff_traces.tables.mapping import Names
 
 PARTITION_SPANS: Final = 80_000
 

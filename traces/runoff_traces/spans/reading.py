@@ -6,12 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from runoff_traces.documents import is_torn
-from runoff_traces.errors import InputError
-from runoff_traces.files import head, is_gzip, line_blocks, lines_before, lines_within, read_bytes
-from runoff_traces.formats import Format
-from runoff_traces.otlp_json import ResourceSpans
+from runoff_traces.base.documents import is_torn
+from runoff_traces.base.errors import InputError
+from runoff_traces.base.files import (
+    head,
+    is_gzip,
+    line_blocks,
+    lines_before,
+    lines_within,
+    read_bytes,
+)
+from runoff_traces.format.otlp_json import ResourceSpans
 from runoff_traces.readers import otlp
+from runoff_traces.readers.formats import Format
 from runoff_traces.readers.jaeger import parse_jaeger
 from runoff_traces.spans.shapes import FEWEST_BYTES, may_have_shapes
 

@@ -12,10 +12,10 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.combine import concatenate
-from runoff_traces.errors import InputError, counted, listed
-from runoff_traces.formats import Format
-from runoff_traces.mapping import Names
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.workers import overlapped, processes
+from runoff_traces.format.vocabulary import Outcome
+from runoff_traces.readers.formats import Format
 from runoff_traces.spans import reading
 from runoff_traces.spans.audit import Audit, check_mapping, described
 from runoff_traces.spans.calls import model_calls
@@ -24,9 +24,9 @@ from runoff_traces.spans.link import link
 from runoff_traces.spans.partitions import Packed, Partition, SegmentCounts, pack, partitions
 from runoff_traces.spans.services import with_grades_of_parts, with_tasks_apart
 from runoff_traces.spans.tabulate import tabulate
-from runoff_traces.tables import Origin, Recording
-from runoff_traces.vocabulary import Outcome
-from runoff_traces.workers import overlapped, processes
+from runoff_traces.tables.combine import concatenate
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import Origin, Recording
 
 _ID: Final = ("trace", "span")
 _BYTES_WORTH_A_PROCESS: Final = 24 << 20

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from runoff_traces import run_folder
-from runoff_traces.files import is_filled
+from runoff_traces.base.files import is_filled
+from runoff_traces.format import run_folder
 from runoff_traces.readers.labels import read_labels
-from runoff_traces.regraded import with_regraded_answers
 from runoff_traces.spans.folders import Folder
-from runoff_traces.tables import LABELS, Recording
+from runoff_traces.tables.regraded import with_regraded_answers
+from runoff_traces.tables.schema import LABELS, Recording
 
 
 def with_tasks_apart(spans: pl.DataFrame, services: Collection[str]) -> pl.DataFrame:

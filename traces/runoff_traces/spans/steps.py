@@ -4,11 +4,11 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import are_distinct, in_order, refuse
+from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role
 from runoff_traces.readers.cells import BOOLEANS
 from runoff_traces.spans.columns import SCORE
-from runoff_traces.tables import CALLS, IDS
-from runoff_traces.vocabulary import CUT_OFF, Outcome, Role
+from runoff_traces.tables.assembly import are_distinct, in_order, refuse
+from runoff_traces.tables.schema import CALLS, IDS
 
 _SUCCEEDED: Final = pl.col("outcome") == Outcome.SUCCESS
 _GENERATES: Final = pl.col("role") == Role.GENERATION

@@ -4,12 +4,12 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import assemble, in_order, refuse, with_fan_out
-from runoff_traces.finish_reasons import finish_reason
-from runoff_traces.service_tiers import tier_named
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.service_tiers import tier_named
+from runoff_traces.format.vocabulary import Outcome, Role, Split, UsageProvenance
 from runoff_traces.spans import steps as results
-from runoff_traces.tables import IDS, Origin, Recording, as_money
-from runoff_traces.vocabulary import Outcome, Role, Split, UsageProvenance
+from runoff_traces.tables.assembly import assemble, in_order, refuse, with_fan_out
+from runoff_traces.tables.schema import IDS, Origin, Recording, as_money
 
 _NS_PER_MS: Final = 1e6
 # What a call takes from the span that stands for it.

@@ -4,7 +4,7 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.assembly import refuse
+from runoff_traces.tables.assembly import refuse
 
 MAX_DEPTH: Final = 4096
 

@@ -12,7 +12,8 @@ from typing import Any, Final, Literal
 
 import msgspec
 
-from runoff_traces.findings import note
+from runoff_traces.base.findings import note
+from runoff_traces.format.vocabulary import REJECTED_STATUSES
 from runoff_traces.readers.json_rows import JsonRows, Record
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.reader import Reader
@@ -25,7 +26,6 @@ from runoff_traces.readers.tools.tool import (
     every_row,
     in_natural_order,
 )
-from runoff_traces.vocabulary import REJECTED_STATUSES
 
 # A bare number at the end is a sample's only after another number: `request-1` is a task.
 _SAMPLE: Final = re.compile(

@@ -10,10 +10,10 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_traces.documents import decode
-from runoff_traces.errors import InputError, listed
-from runoff_traces.files import read_bytes
-from runoff_traces.findings import note
+from runoff_traces.base.documents import decode
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.files import read_bytes
+from runoff_traces.base.findings import note
 from runoff_traces.readers.json_rows import Record, as_python_wrote
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.tools.tool import Place, Reading, Records, Tool, every_row

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
-from runoff_traces.errors import InputError, counted
+from runoff_traces.base.errors import InputError, counted
 from runoff_traces.readers.reader import Glimpse
 from runoff_traces.readers.tools.tool import Reading, Records, Tool, in_natural_order
 

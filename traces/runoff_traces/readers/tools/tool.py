@@ -10,12 +10,9 @@ from typing import Any, Final, TypeVar
 import msgspec
 import polars as pl
 
-from runoff_traces.content import Content
-from runoff_traces.errors import InputError, listed
-from runoff_traces.findings import Finding
-from runoff_traces.json_text import as_text, is_nested
-from runoff_traces.mapping import Names
-from runoff_traces.parts import Part
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.findings import Finding
+from runoff_traces.base.json_text import as_text, is_nested
 from runoff_traces.readers.candidates import (
     LONGEST_METADATA,
     MOST_METADATA,
@@ -27,7 +24,10 @@ from runoff_traces.readers.json_rows import JsonRows, Record
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.reader import Glimpse, Reader
 from runoff_traces.readers.tabular import check_width, column_name
-from runoff_traces.tables import Recording
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.parts import Part
+from runoff_traces.tables.schema import Recording
 
 T = TypeVar("T")
 ROW: Final = "#"  # The path of a record's position in its file, from 0.

@@ -1,0 +1,1 @@
+"""Labelling a run's answers, and grading saved outputs again."""

@@ -1,0 +1,170 @@
+"""Answers, keys and labels for the saved outputs of one task. Nothing is generated again."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+import anyio
+
+from runoff_harness.answers.keys import VoteKey, vote_key
+from runoff_harness.answers.labels import as_graded
+from runoff_harness.answers.method import Method
+from runoff_harness.calling.candidates import Candidate
+from runoff_harness.grading.early_checks import EarlyChecks
+from runoff_harness.grading.labelling import Grader
+from runoff_harness.recording.failures import diagnose
+from runoff_harness.recording.log import Log
+from runoff_harness.recording.task_span import as_text
+from runoff_harness.redaction import Privacy
+from runoff_harness.spec.evaluation import Evaluation
+from runoff_traces.base.documents import Result
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, warning
+from runoff_traces.format.vocabulary import CUT_OFF
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grading(Result):
+    """What `runoff.grade` did.
+
+    Attributes:
+        path: The run's labels, or the graded table.
+        labels: How many answers were given a label.
+        correct: How many of those are right.
+        unanswered: How many more candidates have a reference but no answer, and so are wrong.
+        changed: How many labels there were before, with the other value.
+        backup: The run's earlier labels, if any changed or were removed.
+        extract: The built-in extractor that found the answers, if one did.
+        grade: The built-in grader that labelled them, if one did.
+        changed_answers: How many candidates have another answer than before.
+    """
+
+    path: Path
+    labels: int
+    correct: int
+    unanswered: int
+    changed: int
+    backup: Path | None
+    extract: str | None
+    grade: str | None
+    changed_answers: int
+    findings: Sequence[Finding]
+
+    def contents(self) -> dict[str, Any]:
+        return vars(self) | {
+            "caveats": self.caveats,
+            "path": str(self.path),
+            "backup": self.backup and str(self.backup),
+        }
+
+
+_BATCH: Final = 200  # Candidates. Going to a thread takes longer than finding a few answers.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Wishes:
+    """What the user asked for. A named extractor or grader takes the place of the eval's own."""
+
+    evaluation: Evaluation
+    extract: str | None = None
+    grade: str | None = None
+
+    @property
+    def own_extract(self) -> Callable[[Any], Any] | None:
+        return None if self.extract else self.evaluation.extract
+
+    @property
+    def own_grade(self) -> Callable[[str, Any], Any] | None:
+        return None if self.grade else self.evaluation.grade
+
+
+class Regrader:
+    """Applies the eval's functions where the user gave them, and those of `method` elsewhere."""
+
+    def __init__(self, wishes: Wishes, method: Method, *, keeps_answers: bool) -> None:
+        self.privacy = Privacy(secrets=wishes.evaluation.secrets)
+        self.extract_name = None if keeps_answers or wishes.own_extract else method.extract_name
+        self.grade_name = None if wishes.own_grade else method.grade_name
+        self.labelled = self.correct = self.unanswered = 0
+        self._notes = () if wishes.own_extract or keeps_answers else method.findings
+        self._extract = wishes.own_extract
+        if self.extract_name:
+            self._extract = _on_text(method.extract)
+        self._how: VoteKey | None = wishes.evaluation.vote_key
+        if self.grade_name:
+            self._how = self._how or method.vote_key
+        grade = wishes.own_grade or method.grade
+        self._grader = Grader(grade, self.privacy, Log()) if grade else None
+        self._checks = EarlyChecks({}, grading_advice="Grade it again in another way.")
+        self._unreferenced: list[str] = []
+        self._extract_failures = 0
+        self._first_failure = ""
+
+    async def answer(self, candidates: Sequence[Candidate]) -> None:
+        """Give the candidates their new answers and keys."""
+        for start in range(0, len(candidates), _BATCH):
+            await anyio.to_thread.run_sync(self._answer, candidates[start : start + _BATCH])
+
+    async def label(
+        self, task_id: str, pool: Collection[Candidate], reference: Any
+    ) -> dict[str, bool] | None:
+        """The labels of a task's new answers. None if there is nothing to label them by."""
+        labels = None
+        if self._grader and reference is None:
+            self._unreferenced.append(task_id)
+        elif self._grader:
+            answers = {c.id: c.answer for c in pool if c.answer and c.key}
+            labels = await self._grader.labels(task_id, answers, reference)
+            self.unanswered += len(pool) - len(answers)
+            self.labelled += len(labels)
+            self.correct += sum(labels.values())
+        self._checks.add(task_id, pool, labels)
+        return labels
+
+    def findings(self) -> list[Finding]:
+        return [*self._notes, *self._faults(), *self._checks.findings()]
+
+    def require_labels(self, place: object) -> None:
+        """Raises InputError if labels were wanted and none was made, before anything is written."""
+        if self._grader and not self.labelled:
+            causes = " ".join(map(str, self.findings()))
+            raise InputError(f"{place}: no answer could be labelled. {causes}".rstrip())
+
+    def _answer(self, pool: Sequence[Candidate]) -> None:
+        for candidate in pool:
+            if not candidate.generation.succeeded or candidate.finish_reason in CUT_OFF:
+                candidate.answer = candidate.key = None
+            elif self._extract and candidate.output is not None:
+                self._extract_answer(candidate, self._extract)
+            elif self._how or not candidate.key:
+                candidate.key = vote_key(candidate.answer, self._how)
+
+    def _extract_answer(self, candidate: Candidate, extract: Callable[[Any], Any]) -> None:
+        try:
+            found = extract(candidate.output)
+        except Exception as error:
+            self._extract_failures += 1
+            self._first_failure = self._first_failure or diagnose(error, self.privacy).explanation
+            found = None
+        candidate.key = vote_key(found, self._how)
+        candidate.answer = as_graded(found) if candidate.key else None
+
+    def _faults(self) -> Iterator[Finding]:
+        if tasks := self._unreferenced:
+            said = f"No reference for {counted(len(tasks), 'task')}: {listed(tasks)}."
+            yield warning("no_reference", said, len(tasks), tasks)
+        if count := self._extract_failures:
+            cause = self._first_failure.rstrip(".")
+            said = f"extract failed on {counted(count, 'output')}, first with {cause}."
+            yield warning("extract_failed", said, count)
+        if self._grader:
+            yield from self._grader.findings()
+
+
+def count_changes(earlier: Mapping[Any, bool], labels: Mapping[Any, bool]) -> int:
+    return sum(earlier.get(place, correct) != correct for place, correct in labels.items())
+
+
+def _on_text(extract: Callable[[str], str | None]) -> Callable[[Any], str | None]:
+    return lambda output: extract(as_text(output))

@@ -1,0 +1,1 @@
+"""A policy on a real clock, for `run`, `answer` and `serve`."""

@@ -1,0 +1,133 @@
+"""Run a policy for real, by the same rule that replay calls."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import anyio
+
+from runoff_harness.calling.budget import OverBudget
+from runoff_harness.calling.candidates import Candidate, Steps
+from runoff_harness.calling.jobs import Job
+from runoff_harness.live.loop import BareTasks, Drawn, Launch, NewGroup, drive
+from runoff_harness.recording.task_span import TaskSpan
+from runoff_replay.policies.policy import Policy
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.format import vocabulary as v
+
+
+class Followed(NamedTuple):
+    """What a policy made of one task."""
+
+    pick: Candidate | None
+    score: float | None  # The pick's.
+    launched: int  # The candidates that really began.
+    votes: dict[str, int]  # By answer, in the stage that answered, with the commonest first.
+    stage: int  # The stage of the cascade that answered, from 0.
+    expired: bool  # The deadline passed before the rule was done.
+
+
+async def follow(policy: Policy, steps: Steps, span: TaskSpan, job: Job) -> Followed:
+    """Draw as the policy says, cancel what it no longer needs, and put its pick on the span."""
+    span.attributes[v.POLICY] = policy.to_json()
+    numbers: Counter[str | None] = Counter()
+
+    def candidate_at(index: int, arm: str | None) -> Candidate:
+        if index not in job.candidates:
+            job.candidates[index] = steps.new_candidate(index, arm, numbers[arm])
+        numbers[arm] += 1
+        return job.candidates[index]
+
+    elapsed_ms = (span.recorder.now_ns() - span.start_ns) / 1e6
+    launch = _drawing(candidate_at, steps, span, job)
+    driven = await drive(policy, launch, elapsed_ms=elapsed_ms, new_group=_new_group(steps))
+    launched = len([one for one in job.candidates.values() if one.generation.attempts])
+    votes = {job.candidates[index].answer or "": count for index, count in driven.votes.items()}
+    if driven.pick is None:
+        return Followed(None, None, launched, votes, driven.stage, driven.expired)
+    pick = job.candidates[driven.pick]
+    span.attributes[v.PICK] = pick.id
+    score = pick.scores.get(_score_name(policy.stages[driven.stage], pick))
+    return Followed(pick, score, launched, votes, driven.stage, driven.expired)
+
+
+async def fill(baseline: Policy, steps: Steps, span: TaskSpan, job: Job) -> Candidate | None:
+    """The pick of a second policy on a task that `follow` has answered.
+
+    Candidates that have ended are used again, and the rest are drawn after the task's others.
+    """
+    ended = [one for one in job.candidates.values() if one.generation.succeeded is not None]
+    numbers = Counter(candidate.arm for candidate in job.candidates.values())
+    used: dict[int, Candidate] = {}
+
+    def candidate_at(index: int, arm: str | None) -> Candidate:
+        candidate = next((one for one in ended if one.arm == arm), None)
+        if candidate is None:
+            candidate = steps.new_candidate(len(job.candidates), arm, numbers[arm])
+            job.candidates[candidate.index] = candidate
+            numbers[arm] += 1
+        else:
+            ended.remove(candidate)
+        used[index] = candidate
+        return candidate
+
+    launch = _drawing(candidate_at, steps, span, job)
+    driven = await drive(baseline.without_deadline(), launch, new_group=_new_group(steps))
+    return None if driven.pick is None else used[driven.pick]
+
+
+def _new_group(steps: Steps) -> NewGroup:
+    return BareTasks if steps.caller.in_bare_tasks else anyio.create_task_group
+
+
+def _drawing(
+    candidate_at: Callable[[int, str | None], Candidate], steps: Steps, span: TaskSpan, job: Job
+) -> Launch:
+    async def draw(stage: Policy, candidate: Candidate) -> Drawn:
+        try:
+            await steps.generate(span, job.task, candidate)
+            if stage.needs_score and (stage.score or v.DEFAULT_SCORE) not in candidate.scores:
+                await steps.verify(span, job.task, candidate)
+        except OverBudget as refusal:
+            job.cut_off(span, refusal)
+            return Drawn(generated=False, end_ms=math.nan, refused=True)
+        return _drawn(stage, candidate, span)
+
+    return lambda index, stage, arm: partial(draw, stage, candidate_at(index, arm))
+
+
+def _drawn(stage: Policy, candidate: Candidate, span: TaskSpan) -> Drawn:
+    """A candidate from before a resume has no time in this task, and counts as ready at once."""
+    last, score = candidate.generation, None
+    if stage.needs_score:
+        if candidate.verification.attempts:
+            last = candidate.verification
+        if last.succeeded and candidate.is_verifiable:
+            name = _score_name(stage, candidate)
+            if last.end_ns and name not in candidate.scores:
+                _refuse_missing_score(stage, candidate)
+            score = candidate.scores.get(name)
+    return Drawn(
+        generated=bool(candidate.generation.succeeded),
+        end_ms=max(last.end_ns - span.start_ns, 0) / 1e6,
+        key=candidate.key,
+        score=score,
+        output_tokens=candidate.output_tokens,
+    )
+
+
+def _score_name(policy: Policy, candidate: Candidate) -> str:
+    is_only = policy.score is None and len(candidate.scores) == 1
+    return next(iter(candidate.scores)) if is_only else policy.score or v.DEFAULT_SCORE
+
+
+def _refuse_missing_score(policy: Policy, candidate: Candidate) -> None:
+    """Or the policy would abstain on every task, and be paid for all the same."""
+    name = policy.score or v.DEFAULT_SCORE
+    raise InputError(
+        f"The policy {policy.name} needs the score {name!r}, and the eval gives "
+        f"{listed(map(repr, candidate.scores)) or 'none'}. "
+        f"SCORE_NAME = {name!r} in the eval file names what verify returns."
+    )

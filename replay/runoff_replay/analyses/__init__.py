@@ -1,1 +1,0 @@
-"""The questions that users ask of a recording: replay, decide, compare and diagnose."""

@@ -1,0 +1,1 @@
+"""Two runs or policies side by side, and gates on the difference."""

@@ -1,0 +1,81 @@
+"""A run as it really went: every call that it made, and the answers that it picked."""
+
+from collections import defaultdict
+from fractions import Fraction
+from typing import Final
+
+import numpy as np
+
+from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.performance import Performance
+from runoff_replay.engine.sweep import Sweep
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.pool import ABSTAIN
+from runoff_replay.trials.profile import launches_of
+from runoff_traces.base.findings import Finding
+
+_UNFINISHED: Final = ("unfinished_tasks", "missing_tasks", "run_not_closed", "run_not_finished")
+
+
+def made_picks(task_set: TaskSet) -> bool:
+    """Whether a live policy or the user's own program chose the answers."""
+    return task_set.ran_live or task_set.candidates.recording.tasks["pick"].count() > 0
+
+
+def what_ran(task_set: TaskSet, plain: Policy, sweep: Sweep) -> Performance:
+    """`plain` picks from the whole pool of each task, where the run itself picked nothing."""
+    tasks = len(task_set)
+    spend = task_set.candidates.spending.by_task
+    paid = {name: amounts[task_set.numbers] for name, amounts in spend.items()}
+    totals = {name: Fraction(int(amounts.sum())) for name, amounts in paid.items()}
+    performance = Performance(
+        counted=np.ones(tasks, bool),
+        picked=np.zeros(tasks),
+        answered=np.zeros(tasks),
+        correct=np.zeros(tasks),
+        available=np.zeros(tasks),
+        drawn=task_set.launched.astype(float),
+        lag_sensitive=np.zeros(tasks, bool),
+        pick=np.full(tasks, ABSTAIN),
+        latency_ms=np.full(tasks, np.nan),
+        path_tokens=np.full(tasks, np.nan),
+        relative_cost=paid.get("known", np.zeros(tasks)).astype(float),
+        spent=defaultdict(Fraction, totals),
+        at_risk={},
+    )
+    if made_picks(task_set):
+        return _as_picked(task_set, performance)
+    return _from_whole_pools(task_set, performance, plain, sweep)
+
+
+def says_unfinished(finding: Finding) -> bool:
+    """The tasks that a run has finished are seldom a fair sample: the slow ones are missing."""
+    return finding.is_gap and finding.code in _UNFINISHED
+
+
+def _as_picked(task_set: TaskSet, performance: Performance) -> Performance:
+    pick = launches_of(task_set, "pick")
+    candidates, first_row = task_set.candidates, task_set.first_row
+    right_so_far = np.append(0, candidates.correct.cumsum())
+    right = right_so_far[first_row + task_set.launched] - right_so_far[first_row]
+    return performance._replace(
+        pick=pick,
+        picked=(pick != ABSTAIN).astype(float),
+        answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
+        correct=task_set.picked_flags(candidates.correct, pick).astype(float),
+        available=(right > 0).astype(float),
+        latency_ms=task_set.tasks["wall_ms"].to_numpy(),
+    )
+
+
+def _from_whole_pools(
+    task_set: TaskSet, performance: Performance, plain: Policy, sweep: Sweep
+) -> Performance:
+    sizes = task_set.sizes
+    for size in np.unique(sizes[sizes > 0]):
+        alike = task_set.where(sizes == size)
+        policy = plain.with_n(max(1, alike.largest_n(plain.arms)))
+        (part,) = sweep.performances(alike, [policy])
+        for name in ("picked", "answered", "correct", "available", "pick", "latency_ms"):
+            getattr(performance, name)[sizes == size] = getattr(part, name)
+    return performance

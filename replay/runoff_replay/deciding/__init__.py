@@ -1,0 +1,1 @@
+"""Choosing the cheapest policy that is shown to be about as good as the baseline."""

@@ -1,0 +1,1 @@
+"""What each policy would have done, and why tasks are lost."""

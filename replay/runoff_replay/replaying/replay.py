@@ -1,0 +1,217 @@
+"""Replay: a row for each split and policy, with the pick on each task and a diagnosis."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from typing import Any, Final
+
+import numpy as np
+import polars as pl
+
+from runoff_replay.arrays import Flags, Ints
+from runoff_replay.data.costs import Unit
+from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.sweep import PoolKind, Sweep
+from runoff_replay.policies.policy import Policy, deepest
+from runoff_replay.replaying.diagnose import Diagnosis, diagnose
+from runoff_replay.trials.lineup import Request, lineup
+from runoff_replay.trials.rows import Row, frame_of, row_findings, row_of
+from runoff_traces.base.documents import Result
+from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import Finding, warning
+from runoff_traces.format.vocabulary import Split
+
+MAX_TASKS_WITH_DIAGNOSTICS: Final = 10_000
+MAX_VALUES_BY: Final = 1_000
+
+
+@dataclass(frozen=True, slots=True)
+class Picks:
+    """What one row picked on each task, kept small until someone asks."""
+
+    task_set: TaskSet
+    launch: Ints
+    available: Flags
+    counted: Flags
+
+    def frame(self) -> pl.DataFrame:
+        correct = self.task_set.picked_flags(self.task_set.candidates.correct, self.launch)
+        columns = {
+            "task_id": self.task_set.tasks["task_id"],
+            "selected_id": self.task_set.picked_values("candidate_id", self.launch),
+            "selected_correct": correct,
+            "correct_available": self.available,
+            "missed_available_correct": self.available & ~correct,
+        }
+        return pl.DataFrame(columns).filter(self.counted)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay(Result):
+    """What each policy would have answered, cost and taken. `rows` is `records` as a frame."""
+
+    kind: str
+    pools: PoolKind
+    seed: int
+    threshold: float | None
+    cost_unit: Unit
+    records: list[Row] = field(repr=False)
+    # None for the run of a live policy. With several arms, it is that of the most accurate.
+    diagnosis: Diagnosis | None = field(repr=False)
+    diagnosis_by_arm: dict[str, Diagnosis] = field(repr=False, default_factory=dict)
+    by: str | None = None  # The column whose values the rows are for.
+    only_labels: bool = False  # The source has no answers and no scores to select by.
+    findings: Sequence[Finding]
+    validation: str
+    input_sha256: dict[str, str]
+    picks: list[Picks] | None = field(repr=False)  # For each row, where they are kept.
+
+    @cached_property
+    def rows(self) -> pl.DataFrame:
+        return frame_of(self.records)
+
+    def diagnostics(self, row: int) -> pl.DataFrame | None:
+        """A row's pick on each task. None over all pools, or for many tasks without `decisions`."""
+        return self.picks[row].frame() if self.picks else None
+
+    def contents(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "threshold": self.threshold,
+            "trace_sha256": self.input_sha256.get("traces"),
+            "input_sha256": self.input_sha256,
+            "pools": self.pools,
+            "seed": self.seed,
+            "cost_unit": self.cost_unit,
+            "validation": self.validation,
+            "caveats": self.caveats,
+            "by": self.by,
+            "diagnosis": self.diagnosis,
+            "diagnosis_by_arm": self.diagnosis_by_arm,
+            "rows": [
+                {**record.document(), "diagnostics": self.diagnostics(row)}
+                for row, record in enumerate(self.records)
+            ],
+        }
+
+
+def replay(
+    task_set: TaskSet,
+    request: Request,
+    sweep: Sweep,
+    *,
+    input_sha256: dict[str, str],
+    decisions: bool = False,
+    by: str | None = None,
+) -> Replay:
+    task_set = task_set.with_enough(request.largest_n)
+    # This prices every call, so it goes before other arrays are made.
+    findings = task_set.findings(task_set.scores(request.scores) if request.scores else None)
+    planned = lineup(task_set, request)
+    policies = planned.policies
+    keep_picks = sweep.pools == "prefix" and (
+        decisions or len(task_set) <= MAX_TASKS_WITH_DIAGNOSTICS
+    )
+    kept = [
+        one
+        for split, parts in _parts(task_set, by)
+        for one in _rows(task_set, split, parts, policies, sweep, keep_picks=keep_picks)
+    ]
+    records = [row for row, _ in kept]
+
+    findings += planned.findings + row_findings(records)
+    diagnoses = {}
+    if planned.own:
+        findings += _live_findings(task_set, planned.own)
+    else:
+        diagnoses = _diagnoses(task_set, policies, task_set.scores(request.scores), sweep)
+    return Replay(
+        kind=task_set.candidates.recording.origin.kind,
+        pools=sweep.pools,
+        seed=sweep.seed,
+        threshold=planned.threshold,
+        cost_unit=task_set.candidates.spending.unit,
+        records=records,
+        diagnosis=max(diagnoses.values(), key=lambda one: one.correct_tasks, default=None),
+        diagnosis_by_arm={arm: one for arm, one in diagnoses.items() if arm is not None},
+        by=by,
+        only_labels=not (task_set.candidates.has_answers or task_set.candidates.score_names),
+        findings=findings,
+        validation=_validated(records),
+        input_sha256=input_sha256,
+        picks=[picks for _, picks in kept if picks] or None,
+    )
+
+
+def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, dict[str | None, TaskSet]]]:
+    """The sets of tasks that get rows of their own: each split, and in it each value of `by`."""
+    parts = {None: task_set} if by is None else task_set.by(by)
+    if len(parts) > MAX_VALUES_BY:
+        raise InputError(
+            f"`by`: {by} has {len(parts):,} values, and the limit is {MAX_VALUES_BY:,}."
+        )
+    for split in (Split.CALIBRATION, Split.TEST):
+        in_split = {value: part.split(split) for value, part in parts.items()}
+        if with_tasks := {value: part for value, part in in_split.items() if len(part)}:
+            yield split, with_tasks
+
+
+def _rows(
+    task_set: TaskSet,
+    split: Split,
+    parts: Mapping[str | None, TaskSet],
+    policies: Sequence[Policy],
+    sweep: Sweep,
+    *,
+    keep_picks: bool,
+) -> Iterator[tuple[Row, Picks | None]]:
+    """One split's rows, part after part."""
+    values, task_sets = list(parts), list(parts.values())
+    rows: list[list[tuple[Row, Picks | None]]] = [[] for _ in parts]
+    for index, policy, performance in sweep.by_part(task_set.split(split), task_sets, policies):
+        some, picks = task_sets[index], None
+        row = row_of(some, split.value, policy, performance, sweep.pools, values[index])
+        if keep_picks:
+            launch = performance.pick.astype(np.int32)
+            picks = Picks(some, launch, performance.available > 0, performance.counted)
+        rows[index].append((row, picks))
+    return chain.from_iterable(rows)
+
+
+def _diagnoses(
+    task_set: TaskSet, policies: Sequence[Policy], scores: Sequence[str], sweep: Sweep
+) -> dict[str | None, Diagnosis]:
+    """For each arm that was drawn from, at the most candidates that were."""
+    return {
+        arm: diagnose(task_set.only_arm(arm), scores, n, sweep)
+        for arm, n in deepest(policies).items()
+    }
+
+
+def _live_findings(task_set: TaskSet, own: Policy) -> list[Finding]:
+    (performance,) = Sweep().performances(task_set, [own])
+    replayed = task_set.picked_values("candidate_id", performance.pick)
+    differs = replayed.ne_missing(task_set.tasks["pick"]).to_numpy() & performance.counted
+    names = task_set.tasks["task_id"].filter(differs)
+    if names.is_empty():
+        return []
+    said = f"The live pick differs from replay's on {counted(len(names), 'task')}: {listed(names)}."
+    return [warning("live_pick_differs", said, len(names), names)]
+
+
+def _validated(rows: list[Row]) -> str:
+    """Check what must hold of any result, and name the checks. A failure is a fault of ours."""
+    rounding, nested = 1e-6, False
+    available: dict[tuple[object, ...], tuple[int, float]] = {}
+    for row in sorted(rows, key=lambda row: row.n):
+        if not row.correct - rounding <= row.answered <= row.tasks + rounding:
+            raise AssertionError(f"Counts are out of bounds in {row}")
+        if row.pass_at_n_pct is not None and not row.untimed_tasks and row.then is None:
+            pools = (row.split, row.by, row.arms)
+            n, fewer = available.get(pools, (row.n, 0))
+            if row.available_correct_tasks < fewer - rounding:
+                raise AssertionError(f"Availability falls as n grows in {row}")
+            nested |= n < row.n
+            available[pools] = row.n, row.available_correct_tasks
+    return "passed: bounds, nested availability" if nested else "passed: bounds"

@@ -1,0 +1,1 @@
+"""Single tasks in full, for a person to read."""

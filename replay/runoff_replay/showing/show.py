@@ -1,0 +1,264 @@
+"""A source as a person looks through it: its runs, the tasks of a run, or one task whole."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from runoff_accounting.costs import priced
+from runoff_accounting.prices import Tariff
+from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.settings import rule_for
+from runoff_replay.showing.explain import Explanation, why_picked
+from runoff_traces.base.documents import Result, money_text
+from runoff_traces.base.errors import InputError, listed
+from runoff_traces.base.findings import Finding
+from runoff_traces.format.vocabulary import Role
+from runoff_traces.tables.assembly import only_tasks
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.schema import IDS, IS_TASK, Recording
+
+
+@dataclass(frozen=True)
+class RunList(Result):
+    """The runs in a folder. `runs` has a row for each, and its `source` reads that run alone."""
+
+    source: str
+    runs: pl.DataFrame
+    findings: Sequence[Finding] = ()
+
+    def contents(self) -> dict[str, Any]:
+        return {"source": self.source, "runs": self.runs}
+
+
+@dataclass(frozen=True)
+class TaskList(Result):
+    """The tasks of a run. `tasks` has a row for each, with its most common answer."""
+
+    source: str
+    kind: str
+    tasks: pl.DataFrame
+    findings: Sequence[Finding] = ()
+
+    def contents(self) -> dict[str, Any]:
+        return {"source": self.source, "kind": self.kind, "tasks": self.tasks}
+
+
+class WholeCandidate(msgspec.Struct, frozen=True, kw_only=True):
+    """None is unknown, or was not kept. Tokens and cost cover its verifiers and retries too."""
+
+    candidate_id: str
+    arm: str | None
+    outcome: str
+    finish_reason: str | None
+    prompt: str | None = None
+    output: str | None = None
+    answer: str | None
+    error: str | None = None
+    correct: bool | None
+    scores: dict[str, float | None]
+    reasons: dict[str, str]
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: str | None = None
+    duration_ms: float | None
+
+
+@dataclass(frozen=True)
+class WholeTask(Result):
+    """One task with all its candidates, and what each policy picked among them and why."""
+
+    source: str
+    task_id: str
+    input: str | None
+    reference: str | None
+    split: str | None
+    metadata: dict[str, Any]
+    candidates: list[WholeCandidate]
+    picks: list[Explanation]
+    recorded_pick: str | None  # What the live policy or the program picked at the time.
+    findings: Sequence[Finding] = ()
+
+    def contents(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "findings"}
+
+
+def run_list(source: str, runs: Mapping[str, tuple[Recording, Tariff | None]]) -> RunList:
+    rows = []
+    for name, (recording, tariff) in runs.items():
+        generations = recording.calls.filter(role=Role.GENERATION.value)
+        models = generations["model"].drop_nulls().unique(maintain_order=True)
+        began_ns = recording.tasks["start_unix_ns"].min()
+        began = (
+            datetime.fromtimestamp(began_ns // 10**9, UTC) if isinstance(began_ns, int) else None
+        )
+        spent = _spent(recording.calls.with_columns(whole=0), tariff, "whole")
+        rows.append(
+            {
+                "source": name,
+                "kind": recording.origin.kind,
+                "models": listed(models, 3) or None,
+                "began": began and began.isoformat(),
+                "tasks": recording.tasks.filter(IS_TASK).height,
+                "candidates": recording.candidates.height,
+                "labelled": 0 if recording.labels is None else recording.labels.height,
+                "cost_usd": None if recording.origin.gaps else next(iter(spent["cost_usd"]), None),
+            }
+        )
+    gaps = [gap for recording, _ in runs.values() for gap in recording.origin.gaps]
+    return RunList(source, pl.DataFrame(rows, infer_schema_length=None), gaps)
+
+
+def task_list(recording: Recording, tariff: Tariff | None) -> TaskList:
+    candidates = _labelled(recording)
+    counts = candidates.group_by("task").agg(
+        candidates=pl.len(),
+        labelled=pl.col("correct").count(),
+        correct=pl.when(pl.col("correct").count() > 0).then(pl.col("correct").sum()),
+    )
+    commonest = (
+        candidates.drop_nulls("answer_key")
+        .group_by("task", "answer_key", maintain_order=True)
+        .agg(commonest_answer=pl.col("answer").first(), votes=pl.len())
+        .sort("votes", descending=True, maintain_order=True)
+        .unique("task", keep="first")
+        .drop("answer_key")
+    )
+    tasks = recording.tasks.filter(IS_TASK).select("task", "task_id", "split", "group")
+    for more in (counts, commonest, _spent(recording.calls, tariff, "task")):
+        tasks = tasks.join(more, on="task", how="left", maintain_order="left")
+    tasks = tasks.drop("task").with_columns(pl.col("candidates", "labelled").fill_null(0))
+    origin = recording.origin
+    sources = {source for part in origin.parts for source in part.sources}
+    source = sources.pop() if len(sources) == 1 else origin.name
+    return TaskList(source, origin.kind, tasks, _findings(recording, tariff))
+
+
+def require_task(recording: Recording, task_id: str) -> None:
+    """Raises InputError, naming the nearest ids, if there is no such task."""
+    ids = recording.tasks["task_id"]
+    if task_id not in ids:
+        near = ids.filter(ids.str.contains(task_id, literal=True)).head(5).to_list()
+        near = near or difflib.get_close_matches(task_id[:200], ids.head(10_000).to_list(), 5)
+        hint = f"The nearest are {listed(near)}" if near else f"Its tasks are {listed(ids)}"
+        raise InputError(f"{recording.origin.name}: has no task {task_id}. {hint}.")
+
+
+def whole_task(
+    recording: Recording,
+    task_id: str,
+    content: Content,
+    tariff: Tariff | None,
+    policies: Sequence[Policy],
+) -> WholeTask:
+    """With no policies, the picks are those of the policy that ran, or of the usual rules."""
+    recording = with_saved_answers(recording, content)
+    alone = only_tasks(recording, recording.tasks["task_id"] == task_id)
+    task = alone.tasks.row(0, named=True)
+    picks = [why_picked(recording, task_id, policy) for policy in policies]
+    if not policies:
+        for policy in _usual_policies(alone):
+            with suppress(InputError):  # The task is still worth showing.
+                picks.append(why_picked(recording, task_id, policy))
+    texts = next(content.tasks.iter_rows(named=True), {})
+    return WholeTask(
+        source=recording.origin.name,
+        task_id=task_id,
+        input=texts.get("input"),
+        reference=texts.get("reference"),
+        split=task["split"],
+        metadata=msgspec.json.decode(task["metadata"] or "{}"),
+        candidates=list(_candidates(alone, content, tariff)),
+        picks=picks,
+        recorded_pick=task["pick"],
+        findings=_findings(recording, tariff),
+    )
+
+
+def with_saved_answers(recording: Recording, content: Content) -> Recording:
+    """Spans withhold an answer that is a whole output. This puts the saved text in its place."""
+    saved = content.candidates.select(*IDS, saved="answer")
+    answer = pl.when(pl.col("answer_key").is_not_null()).then(pl.coalesce("answer", "saved"))
+    candidates = recording.candidates.join(saved, on=IDS, how="left", maintain_order="left")
+    return replace(recording, candidates=candidates.with_columns(answer=answer).drop("saved"))
+
+
+def on_whole_pool(recording: Recording, task_id: str, rule: str) -> list[Policy]:
+    """A rule over all of a task's candidates: one policy for each arm, and for each score."""
+    alone = only_tasks(recording, recording.tasks["task_id"] == task_id)
+    for name, parameter in rule_for(rule).parameters.items():
+        if parameter.required:
+            raise InputError(
+                f"{rule} needs a {name}. Give it in full, as in {rule}:n=4,{name}=0.5."
+            )
+    scores: Sequence[str | None] = [None]
+    if rule_for(rule).needs_score and recording.score_names:
+        scores = recording.score_names
+    return [
+        Policy(rule, size, arms=arm, score=score)
+        for arm, size in alone.candidates.group_by("arm", maintain_order=True).len().iter_rows()
+        for score in scores
+    ]
+
+
+def _usual_policies(alone: Recording) -> Iterator[Policy]:
+    task_id, document = alone.tasks.select("task_id", "policy").row(0)
+    if document:
+        with suppress(InputError):  # Its rule may be the user's own.
+            yield parse_policy(document.encode(), alone.origin.name)
+        return
+    for rule in ("vote", "proxy"):
+        yield from (policy for policy in on_whole_pool(alone, task_id, rule) if policy.n > 1)
+
+
+def _candidates(
+    alone: Recording, content: Content, tariff: Tariff | None
+) -> Iterator[WholeCandidate]:
+    texts = content.candidates.drop("answer")
+    rows = (
+        _labelled(alone)
+        .join(texts, on=IDS, how="left", maintain_order="left")
+        .join(_spent(alone.calls, tariff, "launch"), "launch", "left", maintain_order="left")
+        .with_columns(duration_ms=pl.col("end_ms") - pl.col("start_ms"))
+    )
+    scores = alone.scores.select("candidate_id", "name", "score").rows_by_key("candidate_id")
+    reasons = content.reasons.drop("task_id").rows_by_key("candidate_id")
+    for row in rows.iter_rows(named=True):
+        row["scores"] = dict(scores.get(row["candidate_id"], ()))
+        row["reasons"] = dict(reasons.get(row["candidate_id"], ()))
+        yield msgspec.convert(row, WholeCandidate)
+
+
+def _labelled(recording: Recording) -> pl.DataFrame:
+    if recording.labels is None:
+        return recording.candidates.with_columns(correct=pl.lit(None, pl.Boolean))
+    return recording.candidates.join(recording.labels, on=IDS, how="left", maintain_order="left")
+
+
+def _spent(calls: pl.DataFrame, tariff: Tariff | None, by: str) -> pl.DataFrame:
+    """Tokens and dollars for each value of a column. A sum with an unknown part is null."""
+    counts = pl.col("input_tokens", "output_tokens")
+    sums = (
+        priced(calls, tariff)
+        .group_by(by)
+        .agg(
+            pl.when(counts.is_not_null().all()).then(counts.sum()),
+            units=pl.when(pl.col("cost_known").all()).then(pl.col("known_units").sum()),
+        )
+    )
+
+    def dollars(units: int | None) -> Decimal | None:
+        return tariff.usd(units) if tariff and units is not None else None
+
+    costs = pl.Series([money_text(dollars(units)) for units in sums["units"]], dtype=pl.String)
+    return sums.drop("units").with_columns(cost_usd=costs)
+
+
+def _findings(recording: Recording, tariff: Tariff | None) -> list[Finding]:
+    return [*recording.origin.findings, *(tariff.findings if tariff else ())]

@@ -1,0 +1,1 @@
+"""Files, JSON, errors, findings and workers: what every other room needs."""

@@ -1,0 +1,1 @@
+"""What Runoff and other tools write: file names, span attributes and providers' words."""

@@ -1,0 +1,144 @@
+"""Which files a source stands for, and what format each one is in."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+from typing import Final
+
+from runoff_traces.base.errors import InputError
+from runoff_traces.format import run_folder, service_folder
+from runoff_traces.readers import foreign, inspect_log, lab, lab_files, table_files
+from runoff_traces.readers.reader import Glimpse, Reader
+from runoff_traces.readers.tools import (
+    batches,
+    evalplus,
+    human_eval,
+    live_code_bench,
+    lm_eval,
+    nemo_skills,
+    promptfoo,
+    search_and_learn,
+)
+
+# The first that claims a file reads it. The last claims every file.
+READERS: Final = (
+    lab_files.READER,
+    evalplus.READER,
+    inspect_log.READER,
+    lm_eval.READER,
+    nemo_skills.READER,
+    search_and_learn.READER,
+    human_eval.READER,
+    live_code_bench.READER,
+    promptfoo.READER,
+    batches.OPENAI,
+    batches.ANTHROPIC,
+    table_files.READER,
+)
+
+MAX_FOLDER_DEPTH: Final = 8
+_SUFFIXES: Final = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv", ".parquet")
+_NEVER_SOURCES: Final = re.compile(r"(.*labels|(.*\.)?(prices|policy|policies|tasks|logs))\.")
+_RESULTS: Final = re.compile(r"(.*\.)?results\.")  # Ours are no source, but another tool's may be.
+_OTLP_KEYS: Final = ("resourceSpans", "resource_spans", "resourceLogs", "resourceMetrics")
+_OTLP_WRAPPERS: Final = ("batches", "result", "error")  # Tempo's export, and Jaeger's v3 reply.
+
+
+class Format(Enum):
+    """Spans have no Reader, because the spans of one run may be in any number of files."""
+
+    RUN_FOLDER = auto()
+    OTLP = auto()
+    JAEGER = auto()
+
+
+Kind = Format | Reader
+
+
+def expand(path: Path, depth: int = 0) -> Iterator[tuple[Path, Kind]]:
+    """A file or run folder itself, or else the sources in a folder, in name order.
+
+    Raises InputError for a path that is missing or holds no source.
+    """
+    if not path.is_dir():
+        yield path, recognise(path)
+    elif (path / run_folder.MANIFEST).exists() or service_folder.is_service(path):
+        yield path, Format.RUN_FOLDER
+    elif (traces := path / lab.TRACES).exists() and recognise(traces) is lab_files.READER:
+        yield traces, lab_files.READER
+    elif depth == MAX_FOLDER_DEPTH:
+        raise InputError(f"{path}: is nested past the limit of {MAX_FOLDER_DEPTH} folders.")
+    else:
+        found = list(_in_folder(path, depth))
+        if not found and not depth:
+            raise InputError(f"{path}: holds no run, traces, candidate table or tool's results.")
+        yield from found
+
+
+def recognise(path: Path) -> Kind:
+    """Tell a file's format from its content."""
+    glimpse = Glimpse(path)
+    if not glimpse.start.strip():
+        raise InputError(f"{path}: is empty.")
+    if spans := _opening_of_spans(glimpse):
+        return spans
+    reader = next(reader for reader in READERS if reader.claims(glimpse))
+    if reader is table_files.READER:
+        return _spans_in_another_order(glimpse) or reader
+    return reader
+
+
+def _opening_of_spans(glimpse: Glimpse) -> Format | None:
+    """Span files are large, so their usual opening is tried before anything is parsed."""
+    if glimpse.opens_with(*_OTLP_KEYS):
+        return Format.OTLP
+    if glimpse.opens_with(*_OTLP_WRAPPERS) and b'"custom_id"' not in glimpse.start:
+        is_wrapped = re.search(rb'"(resource_?[sS]pans|resource|httpCode)"', glimpse.start)
+        return Format.OTLP if is_wrapped else None
+    if re.match(rb'\s*\[?\s*\{\s*"traceID"', glimpse.start):
+        return Format.JAEGER
+    if glimpse.opens_with("data", "spans") and b'"traceID"' in glimpse.start:
+        return Format.JAEGER
+    return None
+
+
+def _spans_in_another_order(glimpse: Glimpse) -> Format | None:
+    if any(glimpse.is_document_with(key) for key in _OTLP_KEYS + _OTLP_WRAPPERS):
+        return Format.OTLP
+    if glimpse.is_document_with("data") or glimpse.is_document_with("spans"):
+        return None if foreign.SPAN_DUMP.search(glimpse.start) else Format.JAEGER
+    return None
+
+
+def _in_folder(folder: Path, depth: int) -> Iterator[tuple[Path, Kind]]:
+    """Files that a tool writes beside its results are passed over, whatever state they are in."""
+    children = [child for child in sorted(folder.iterdir()) if not child.name.startswith(".")]
+    folders = {child for child in children if child.is_dir()}
+    files = [child for child in children if child not in folders and _may_be_source(child)]
+    kinds: dict[Path, Kind] = {}
+    for file in files:
+        with suppress(InputError):
+            kinds[file] = recognise(file)
+    patterns = {
+        kind.companions(file.name)
+        for file, kind in kinds.items()
+        if isinstance(kind, Reader) and kind.companions
+    }
+    companions = re.compile("|".join(patterns))
+    for child in sorted([*folders, *files]):
+        if child in folders:
+            yield from expand(child, depth + 1)
+        elif not companions.fullmatch(child.name) and not _is_our_result(child, kinds.get(child)):
+            yield child, kinds.get(child) or recognise(child)
+
+
+def _may_be_source(path: Path) -> bool:
+    name = path.name.lower().removesuffix(".gz")
+    return name.endswith(_SUFFIXES) and not _NEVER_SOURCES.match(name)
+
+
+def _is_our_result(path: Path, kind: Kind | None) -> bool:
+    is_of_tool = isinstance(kind, Reader) and kind not in (table_files.READER, lab_files.READER)
+    return bool(_RESULTS.match(path.name.lower())) and not is_of_tool
