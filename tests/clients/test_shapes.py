@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import runoff
 from runoff_harness.usage.bounds import limits_of
 from runoff_harness.usage.call import Call
-from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire.bodies import BodyReader, read_whole
+from runoff_traces.usage.counts import Usage
 
 
 def reported(*items, **terms):
@@ -254,7 +254,7 @@ details = st.none() | st.dictionaries(
     st.sampled_from(["stop", "length"]),
 )
 @example(9, 2, 0, {"cached_tokens": 4}, {"reasoning_tokens": 1}, "length")
-def test_the_fast_way_to_read_a_reply_agrees_with_the_general_one(
+def test_a_reply_reads_the_same_as_bytes_as_json_and_as_a_stream(
     given_in, made, hidden, of_input, of_output, finish
 ):
     usage = {

@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 from opentelemetry import trace
 
 import runoff
-from runoff_harness.usage.counts import Usage
 from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire import bodies
 from runoff_harness.usage.wire.targets import target_of
+from runoff_traces.usage.counts import Usage
 from tests.harness.runs import attempts, column, spans
 
 MESSAGES = [{"role": "user", "content": "PRIVATE"}]

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 
 import runoff
 from runoff_accounting.prices import read_prices
-from runoff_harness.usage.counts import Usage
+from runoff_harness.usage.meter import UsageMeter
 from runoff_harness.usage.pricing import Pricing
-from runoff_harness.usage.replies import UsageMeter
 from runoff_traces.base.errors import InputError
+from runoff_traces.usage.counts import Usage
 
 
 def metered(*items):

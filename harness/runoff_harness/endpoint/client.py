@@ -202,8 +202,6 @@ class Endpoint(HasProvenance):
             )
         else:
             reply = {"error": content.decode(errors="replace")}
-        if succeeded and request.read(content):
-            return reply
         failed = not succeeded or reply.get("error")
         if not failed or reply.get("usage"):
             request.add(reply)

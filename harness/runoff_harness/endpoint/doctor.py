@@ -14,9 +14,9 @@ from runoff_harness.endpoint.client import Endpoint
 from runoff_harness.endpoint.completion import ReplyChoice, joined, response_format
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.usage.call import Call
-from runoff_harness.usage.counts import Usage
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted
+from runoff_traces.usage.counts import Usage
 
 # Any model runs into the limit on this, so the number of tokens that it made is known.
 _PROMPT: Final = "Write a long story about a lighthouse keeper."

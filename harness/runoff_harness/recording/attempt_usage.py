@@ -16,9 +16,9 @@ from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.model_calls import ModelCall, priced, reported_calls, total, watched_calls
-from runoff_harness.usage.replies import Reply
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Outcome
+from runoff_traces.usage.replies import Reply
 
 # No server answers this fast, so a reply in so short a block was made before the block opened.
 _TOO_FAST_NS: Final = 2_000_000

@@ -13,10 +13,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 from runoff_exporters.span_file import Event, FinishedSpan
 from runoff_harness.recording.scope import Child, current_scope, exportable_events
-from runoff_harness.usage.counts import UNKNOWN, Usage
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.spellings import SPELLINGS
+from runoff_traces.usage.counts import UNKNOWN, Usage
 
 _LONGEST_NAME: Final = 100
 _MODEL_PREFIXES: Final = ("gen_ai.", "llm.", "openinference.")

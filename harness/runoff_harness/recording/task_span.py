@@ -10,14 +10,14 @@ from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.request_spans import Strays
 from runoff_harness.recording.scope import Scope
 from runoff_harness.spec.evaluation import Task
-from runoff_harness.usage.counts import Usage
+from runoff_harness.usage.meter import Charged
 from runoff_harness.usage.model_calls import ModelCall
-from runoff_harness.usage.replies import Charged
 from runoff_traces.base.documents import money_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.outputs import Question
 from runoff_traces.format.run_folder import Label
 from runoff_traces.format.vocabulary import Outcome
+from runoff_traces.usage.counts import Usage
 
 
 class TaskSpan(Scope):

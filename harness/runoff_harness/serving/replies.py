@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final
 
-from runoff_harness.usage.counts import Usage
+from runoff_traces.usage.counts import Usage
 
 _CHUNK: Final = "chat.completion.chunk"
 _NAMES: Final = ("role", "id", "type", "finish_reason")  # A stream repeats these, not adds to them.

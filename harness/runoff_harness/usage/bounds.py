@@ -6,11 +6,11 @@ from typing import Any, Final
 
 import msgspec
 
-from runoff_harness.usage.counts import Usage, as_count
-from runoff_harness.usage.fields import field, list_field, text_field
-from runoff_harness.usage.shapes import tier_terms
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import MAX_TOKENS
+from runoff_traces.usage.counts import Usage, as_count
+from runoff_traces.usage.fields import field, list_field, text_field
+from runoff_traces.usage.shapes import tier_terms
 
 # What a chat template may add to a prompt: a default system message, and role markers.
 TEMPLATE_TOKENS: Final = 256

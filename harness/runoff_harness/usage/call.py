@@ -7,13 +7,14 @@ from decimal import Decimal
 from typing import Any
 
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.counts import FREE, Usage, as_dollars
-from runoff_harness.usage.replies import Charged, Reply, UsageMeter
+from runoff_harness.usage.meter import Charged, UsageMeter
 from runoff_harness.usage.request import Request, Sender
-from runoff_harness.usage.shapes import tier_terms
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason
+from runoff_traces.usage.counts import FREE, Usage, as_dollars
+from runoff_traces.usage.replies import Reply
+from runoff_traces.usage.shapes import tier_terms
 
 
 class Call(Sender):

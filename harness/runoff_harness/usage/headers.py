@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
 
-from runoff_harness.usage.counts import as_dollars
+from runoff_traces.usage.counts import as_dollars
 
 # Cloudflare's AI Gateway, Helicone and Portkey say in these whether their cache answered.
 _CACHE_HEADERS: Final = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status")

@@ -9,13 +9,13 @@ from msgspec import Struct, structs
 
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.call import Call
-from runoff_harness.usage.counts import FREE, UNKNOWN, Usage
 from runoff_harness.usage.pricing import Pricing
-from runoff_harness.usage.replies import Reply
 from runoff_harness.usage.request import Request
 from runoff_traces.base.documents import money_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Outcome
+from runoff_traces.usage.counts import FREE, UNKNOWN, Usage
+from runoff_traces.usage.replies import Reply
 
 
 class ModelCall(Struct):

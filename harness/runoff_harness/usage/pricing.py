@@ -19,10 +19,10 @@ from runoff_accounting.prices import (
     read_prices,
 )
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.counts import Usage
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import write_atomically
 from runoff_traces.format.service_tiers import tier_named
+from runoff_traces.usage.counts import Usage
 
 if TYPE_CHECKING:
     import polars as pl

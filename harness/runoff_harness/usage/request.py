@@ -11,12 +11,11 @@ from typing import Final, Protocol
 from msgspec import Struct, field
 
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
-from runoff_harness.usage.counts import FREE, Usage
-from runoff_harness.usage.events import event_of
 from runoff_harness.usage.headers import header_terms, retry_after_s
-from runoff_harness.usage.plain_chat import read_plain_chat
-from runoff_harness.usage.replies import Reply
 from runoff_traces.format.vocabulary import REJECTED_STATUSES, Outcome
+from runoff_traces.usage.counts import FREE, Usage
+from runoff_traces.usage.events import event_of
+from runoff_traces.usage.replies import Reply
 
 # The GenAI conventions' name for each provider, by a pattern of its URL. A server that is not
 # listed is named for the API that it speaks, as the conventions allow.
@@ -97,11 +96,6 @@ class Request(Struct, eq=False):
         self.active_ns = time.monotonic_ns()
         if self.outcome is None and (event := event_of(parsed)):
             self.reply.take(event)
-
-    def read(self, content: bytes) -> bool:
-        """Take a reply or an event unparsed. If that returns False, parse it and `add` it."""
-        self.active_ns = time.monotonic_ns()
-        return self.outcome is None and read_plain_chat(content, self.reply)
 
     def end(self, error: BaseException | None = None, *, unsent: bool = False) -> None:
         """Only the first call counts. `unsent` says that no connection was ever made."""

@@ -8,8 +8,8 @@ import pytest
 from runoff import Endpoint, EndpointError, UnusableReply
 from runoff_harness.endpoint.completion import response_format
 from runoff_harness.usage.call import Call
-from runoff_harness.usage.counts import Usage
 from runoff_traces.base.errors import InputError
+from runoff_traces.usage.counts import Usage
 from tests.harness.model_stub import ModelStub, Reply
 
 KEY = "sk-0123456789abcdef"

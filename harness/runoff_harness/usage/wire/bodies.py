@@ -38,8 +38,6 @@ def parsed(content: bytes) -> Any:
 
 def read_whole(request: Request, content: bytes) -> None:
     """Tell a request what its reply's whole body says."""
-    if request.read(content):
-        return
     value = parsed(content)
     if value is None:  # Some servers stream under another content type.
         _read_events(request, content, from_start=True)
@@ -56,7 +54,7 @@ def _read_events(request: Request, lines: bytes, *, from_start: bool) -> None:
         start = lines.rfind(b"\n", 0, found.start()) + 1
         end = lines.find(b"\n", found.end()) + 1 or len(lines)
         data = lines[start:end].removeprefix(b"data:")
-        if not request.read(data) and isinstance(event := parsed(data), dict):
+        if isinstance(event := parsed(data), dict):
             request.add(event)
         found = _TELLING.search(lines, end)
 

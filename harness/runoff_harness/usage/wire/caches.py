@@ -9,8 +9,8 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
-from runoff_harness.usage.fields import field, list_field
 from runoff_harness.usage.wire.watch import FindSender, Patch
+from runoff_traces.usage.fields import field, list_field
 
 
 def of_dspy(cache: ModuleType, find: FindSender) -> list[Patch]:

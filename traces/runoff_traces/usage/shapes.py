@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Final
 
-from runoff_harness.usage.counts import Usage, as_count, as_dollars
-from runoff_harness.usage.fields import field, list_field, text_field
 from runoff_traces.format.service_tiers import STANDARD_TIERS
+from runoff_traces.usage.counts import Usage, as_count, as_dollars
+from runoff_traces.usage.fields import field, list_field, text_field
 
 Figures = dict[str, int]
 

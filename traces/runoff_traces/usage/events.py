@@ -6,7 +6,7 @@ Forms are told apart by their fields, so no client library is imported.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from runoff_harness.usage.fields import field, is_null, list_field, text_field
+from runoff_traces.usage.fields import field, is_null, list_field, text_field
 
 
 class Event(NamedTuple):
