@@ -302,7 +302,7 @@ def test_a_bad_limit_is_refused(options):
 def test_the_command_freezes_a_policy_with_its_inputs(cli, pools, tmp_path):
     done = cli("decide", pools, "--max-n", 4, "--output", "my policy.json", "--json")
     frozen = json.loads((tmp_path / "my policy.json").read_text())
-    assert (frozen["format_version"], frozen["rule"]) == (2, done.json["chosen"]["policy"])
+    assert (frozen["format_version"], frozen["rule"]) == (3, done.json["chosen"]["policy"])
     assert frozen["input_sha256"] == done.json["input_sha256"] != {}
     assert done.json["baseline"]["n"] == 4
 

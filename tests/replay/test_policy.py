@@ -28,6 +28,7 @@ names |= st.sampled_from(["a then b:n=1", "3", "true", "org/model:8b", "a+b,c=d%
 schedules = {
     "spare": st.integers(0, 3),
     "max_in_flight": st.none() | st.integers(1, 4),
+    "choices": st.integers(1, 3),
     "arms": st.lists(names, max_size=3),
 }
 stages = st.one_of(
@@ -48,7 +49,7 @@ def test_any_policy_survives_its_text_its_document_and_another_process(first, la
 
 def test_a_file_of_version_1_keeps_drawing_one_at_a_time(tmp_path):
     fields = {"rule": "adaptive_vote", "n": 16, "confidence": 0.95}
-    for version, in_flight in ((1, 1), (2, 7)):
+    for version, in_flight in ((1, 1), (2, 7), (3, 7)):
         (tmp_path / "p.json").write_text(json.dumps({"format_version": version, **fields}))
         assert Policy.load(tmp_path / "p.json").fan_out == in_flight
 
@@ -71,6 +72,7 @@ def test_a_file_carries_the_setup_and_a_span_does_not(tmp_path):
         ("vote:n=2,arms=", "arms must be a list"),
         ("vote:n=two", "n must be a whole number"),
         ("vote:n=2,spare=-1", "spare must be a whole number from 0"),
+        ("vote:n=2,choices=0", "choices must be a whole number from 1"),
         ("vote:n=2,then=3", "A policy needs"),
         ("vote:n=2,setup=3", "takes no setup"),
         ("lead_vote:n=2,confidence=0.9", "takes no confidence. Its own parameters are: margin"),
@@ -105,6 +107,15 @@ def test_a_softmax_vote_takes_scores_on_any_scale():
     assert [picked([shift + 0.5, shift, shift]) for shift in (-5000.0, 0.0, 5000.0)] == [1, 1, 1]
     assert picked([0.5, 0.0, 0.0], score_temperature=0.1) == 0
     assert picked([-1e308, 1e308, -1e308]) == 1
+
+
+def test_best_of_n_stops_at_the_top_score_and_otherwise_keeps_the_highest():
+    scores = {"early": (2, 4, 4, 1), "never": (1, 3, 3, 0)}
+    made = recording({task: [Candidate(score=s) for s in own] for task, own in scores.items()})
+    result = runoff.replay(made, policy=["proxy:n=4", "proxy:n=4,stop_at=4"])
+
+    assert picks(result, 0) == picks(result, 1) == [1, 1]
+    assert result.rows["mean_candidates"].to_list() == [4, 3]
 
 
 def test_a_lead_vote_stops_once_it_cannot_be_caught():

@@ -134,7 +134,7 @@ def test_a_policy_survives_its_file_and_its_text(tmp_path):
         ('{"rule": "vote", "n": 2, "threshold": 5}', "takes no threshold"),
         ('{"rule": "first_passing", "n": 2}', "needs a value for threshold"),
         ('{"rule": "adaptive_vote", "n": 2, "confidence": 95}', "below 1"),
-        ('{"format_version": 3, "rules": []}', "Upgrade"),
+        ('{"format_version": 4, "rules": []}', "Upgrade"),
     ],
 )
 def test_a_bad_policy_file_is_refused_with_its_name(tmp_path, content, message):

@@ -115,7 +115,7 @@ def _summed(block: Block, played: Played) -> _Sums:
 def _has_closed_form(policy: Policy) -> bool:
     all_at_once = policy.deadline_ms is None or policy.max_in_flight is None
     one_pool = len(policy.arms) < 2 and policy.then is None
-    return policy.rule in _BEST_OF_N and one_pool and all_at_once
+    return policy.rule in _BEST_OF_N and one_pool and all_at_once and policy.stop_at is None
 
 
 def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy, _Sums]]:

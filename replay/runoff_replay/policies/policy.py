@@ -46,6 +46,8 @@ class Policy:
         deadline_ms: When it must answer with what it has. It covers a whole cascade.
         spare: Candidates to keep in flight beyond those that the rule is sure to need.
         max_in_flight: A cap on the candidates in flight. 1 draws them one at a time.
+        choices: Candidates of one arm that start together are asked for in requests of up to
+            this many choices, so that they share the cost of the prompt.
         arms: The arms that it draws from, in rotation. None are needed where there is only one.
         then: The policy that takes over when this one reaches n without stopping.
         setup: The arms' settings and the extractor, which a policy file carries for live runs.
@@ -61,6 +63,7 @@ class Policy:
     deadline_ms: float | None
     spare: int
     max_in_flight: int | None
+    choices: int
     arms: tuple[str, ...]
     then: "Policy | None"
     setup: Setup = field(compare=False)
@@ -76,6 +79,7 @@ class Policy:
         deadline_ms: float | None = None,
         spare: int = 0,
         max_in_flight: int | None = None,
+        choices: int = 1,
         arms: str | Iterable[str] | None = (),
         then: "Policy | None" = None,
         setup: Setup = _NO_SETUP,
@@ -91,17 +95,18 @@ class Policy:
             raise InputError(f"`score` must be the name of a score, not {score!r}.")
         vars(self).update(
             rule=rule,
-            definition=definition,
             n=checked("n", n),
             score=score,
             deadline_ms=optional("deadline_ms", deadline_ms),
             spare=optional("spare", spare) or 0,
             max_in_flight=optional("max_in_flight", max_in_flight),
+            choices=optional("choices", choices) or 1,
             arms=checked_arms(arms),
             then=_then(then),
             setup=setup,
             parameters=checked_parameters(definition, {**(parameters or {}), **keywords}),
         )
+        vars(self).update(definition=definition.given(self.parameters))
         if definition.batch is not None:
             checked("batch", self.parameters.get(str(definition.batch), definition.batch))
 
@@ -113,7 +118,8 @@ class Policy:
         raise AttributeError(name)
 
     def __hash__(self) -> int:
-        settings = (self.score, self.deadline_ms, self.spare, self.max_in_flight, self.arms)
+        schedule = (self.deadline_ms, self.spare, self.max_in_flight, self.choices)
+        settings = (self.score, schedule, self.arms)
         return hash((self.rule, self.n, settings, self.then, tuple(self.parameters.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -244,6 +250,7 @@ class Policy:
             "deadline_ms": self.deadline_ms,
             "spare": self.spare or None,
             "max_in_flight": self.max_in_flight,
+            "choices": self.choices if self.choices > 1 else None,
             "arms": list(self.arms) or None,
             "then": self.then and self.then.fields(),
         }
@@ -268,6 +275,10 @@ class Policy:
 
     def with_n(self, n: int) -> "Policy":
         return replace(self, n=n)
+
+    def with_choices(self, choices: int) -> "Policy":
+        """The same policy, with this many choices to a request in every stage."""
+        return replace(self, choices=choices, then=self.then and self.then.with_choices(choices))
 
     def without_deadline(self) -> "Policy":
         return replace(self, deadline_ms=None)

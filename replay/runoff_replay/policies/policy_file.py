@@ -10,7 +10,7 @@ from runoff_replay.policies.rules import RULES
 from runoff_traces.base.documents import check_version, decode
 from runoff_traces.base.files import read_bytes
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3  # Version 3 adds `choices` and `stop_at`, so version 2 is read as it is.
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from itertools import product
@@ -22,7 +22,7 @@ MAX_N: Final = 100_000
 RESERVED: Final = frozenset(
     {"rule", "n", "score", "deadline_ms", "spare", "max_in_flight", "arms", "then", "setup"}
     | {"parameters", "format_version", "input_sha256", "evidence", "arm_settings", "extract"}
-    | {"grade", "to_come"}
+    | {"grade", "to_come", "choices"}
 )
 
 
@@ -118,6 +118,7 @@ class Rule:
         needs_times: Whether it picks by the times at which candidates end.
         abstains: Whether its only gain over a simpler rule is that it can abstain.
         adds_scores: Whether it adds scores up, so that none may be negative.
+        variant: A parameter's name, and the rule that runs instead when a policy gives it.
     """
 
     name: str
@@ -135,6 +136,7 @@ class Rule:
     needs_times: bool = False
     abstains: bool = False
     adds_scores: bool = False
+    variant: "tuple[str, Rule] | None" = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "settings", tuple(self.settings))
@@ -151,6 +153,12 @@ class Rule:
         for name in RESERVED.intersection(found):
             raise InputError(f"The rule {self.name} cannot have a parameter named {name}.")
         return found
+
+    def given(self, parameters: Mapping[str, Any]) -> "Rule":
+        """The rule as it runs with these parameters."""
+        if self.variant is not None and self.variant[0] in parameters:
+            return self.variant[1]
+        return self
 
     @cached_property
     def reads_to_come(self) -> bool:

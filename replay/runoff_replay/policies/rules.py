@@ -34,6 +34,11 @@ def proxy(pool: Pool) -> Choice:
     return Choice(False, earliest_highest(pool.score, pool.eligible))
 
 
+def proxy_until(pool: Pool, stop_at: float) -> Choice:
+    """Ties go to the earlier launch, so nothing drawn after the top score could win."""
+    return Choice(earliest(pool.score >= stop_at) != ABSTAIN, proxy(pool).pick)
+
+
 def proxy_threshold(pool: Pool, threshold: float) -> Choice:
     pick = earliest_highest(pool.score, pool.score >= threshold)
     return Choice(pick != ABSTAIN, pick)
@@ -184,9 +189,9 @@ def _around_the_spread(scores: Floats) -> list[float]:
 
 
 _LARGEST: Final = sys.float_info.max
-_THRESHOLD: Final = Parameter(
-    "threshold", None, Range(-_LARGEST, _LARGEST, "a finite number"), _quantiles, required=True
-)
+_FINITE: Final = Range(-_LARGEST, _LARGEST, "a finite number")
+_THRESHOLD: Final = Parameter("threshold", None, _FINITE, _quantiles, required=True)
+_STOP_AT: Final = Parameter("stop_at", None, _FINITE)
 _CONFIDENCE: Final = Parameter(
     "confidence",
     0.95,
@@ -200,9 +205,25 @@ _SCORE_TEMPERATURE: Final = Parameter(
     "score_temperature", 1, Range(1e-300, 1e300, "a number above 0"), _around_the_spread
 )
 
+_PROXY_UNTIL: Final = Rule(
+    "proxy",
+    proxy_until,
+    needs_score=True,
+    batch=1,
+    settings=(_STOP_AT,),
+    eager=True,
+    says="stop at the first whose {score} reaches {stop_at:.4g}, or else keep the highest",
+)
 _BUILT_IN: Final = (
     Rule("first", first, most=1, fewest=1, says="keep it"),
-    Rule("proxy", proxy, needs_score=True, says="keep the one with the highest {score}"),
+    Rule(
+        "proxy",
+        proxy,
+        needs_score=True,
+        settings=(_STOP_AT,),
+        variant=("stop_at", _PROXY_UNTIL),
+        says="keep the one with the highest {score}",
+    ),
     Rule(
         "proxy_threshold",
         proxy_threshold,

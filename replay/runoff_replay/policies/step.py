@@ -84,6 +84,18 @@ def waits_for_all(policy: Policy) -> bool:
     return policy.cap == 1 or (alone and in_step and policy.cap >= policy.batch)
 
 
+def requests(policy: Policy, launches: range) -> list[list[int]]:
+    """How a stage's launches that start together are grouped into requests.
+
+    A request is for one arm, and has at most `choices` of them. Its choices end together.
+    """
+    by_arm: dict[str | None, list[int]] = {}
+    for launch in launches:
+        by_arm.setdefault(policy.arm_at(launch), []).append(launch)
+    size = policy.choices
+    return sorted(own[i : i + size] for own in by_arm.values() for i in range(0, len(own), size))
+
+
 def arm_names(policy: Policy, tasks: int, launches: int) -> NDArray[np.str_]:
     """The `arm` of a Pool. It is read-only."""
     return _arms_in_turn(policy.arms, tasks, launches)
