@@ -75,7 +75,10 @@ def verifier_verdicts(
     rows = (
         scored_candidates(recording, name)
         .join(
-            recording.labels.rename({"correct": "human"}), on=IDS, how="left", maintain_order="left"
+            recording.labels.select(*IDS, human="correct"),
+            on=IDS,
+            how="left",
+            maintain_order="left",
         )
         .join(groups, on="task", how="left", maintain_order="left")
         .with_columns(

@@ -55,7 +55,10 @@ async def grade(
     """
     source, names = Path(run), names_of(options)
     wishes = Wishes(
-        evaluation=_loaded(evaluation), extract=options["extract"], grade=options["grade"]
+        evaluation=_loaded(evaluation),
+        extract=options["extract"],
+        grade=options["grade"],
+        quality_scale=names.quality_scale,
     )
     if is_recorded(source):
         if output is not None:
@@ -102,4 +105,4 @@ def _divided(names: Names, *, has_tasks: bool) -> tuple[Names, Names]:
     """The columns that `map` names in the task file, and those that it names in the source."""
     of_tasks = {k: v for k, v in names.theirs.items() if has_tasks and k in _TASK_COLUMNS}
     of_source = {k: v for k, v in names.theirs.items() if k not in of_tasks}
-    return Names(of_tasks), replace(names, theirs=of_source)
+    return Names(of_tasks), replace(names, theirs=of_source, quality_scale=None)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from runoff.options.declare import File, Flag, only, switch
+from runoff.options.load import ScaleOptions
 from runoff.options.values import pairs, seconds
+from runoff_traces.format.scale import as_scale
 
 if TYPE_CHECKING:
     from runoff_exporters.destination import Destination
@@ -49,7 +51,7 @@ class MetaOptions(TypedDict, total=False):
     ]
 
 
-class FolderOptions(MetaOptions, total=False):
+class FolderOptions(MetaOptions, ScaleOptions, total=False):
     outputs: Annotated[
         bool,
         switch(
@@ -134,6 +136,7 @@ def harness_options(options: Mapping[str, Any]) -> "Options":
 
     given: dict[str, Any] = dict(only(_HarnessOptions, options))
     given.pop("output_dir", None)
+    given["quality_scale"] = as_scale(given.get("quality_scale"))
     otlp = given.pop("otlp", None)
     destination = _destination(url=otlp) if isinstance(otlp, str) else otlp
     return Options(destination=destination, **{k: v for k, v in given.items() if v is not None})

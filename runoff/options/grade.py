@@ -1,8 +1,8 @@
 """The options of `grade`."""
 
 from runoff.options.endpoint import AnswerOptions
-from runoff.options.load import NameOptions
+from runoff.options.load import NameOptions, ScaleOptions
 
 
-class GradeOptions(AnswerOptions, NameOptions):
+class GradeOptions(AnswerOptions, NameOptions, ScaleOptions):
     pass

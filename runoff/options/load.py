@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 from runoff.options.declare import File, Flag
 from runoff.options.values import as_list, milliseconds, pairs
 from runoff_traces.base.errors import InputError
+from runoff_traces.format.scale import as_scale
 from runoff_traces.tables.mapping import Names
 
 if TYPE_CHECKING:
@@ -41,7 +42,17 @@ class NameOptions(ColumnOptions, total=False):
     ]
 
 
-class LabelOptions(TypedDict, total=False):
+class ScaleOptions(TypedDict, total=False):
+    quality_scale: Annotated[
+        str | tuple[float, float] | None,
+        Flag(
+            "The range of graded labels, such as 1..5. Default: the run's own, or 0..1.",
+            "LOW..HIGH",
+        ),
+    ]
+
+
+class LabelOptions(ScaleOptions, total=False):
     labels: Annotated[
         File | None, Flag("A file of labels, in place of the source's own.", "F", Path)
     ]
@@ -73,7 +84,11 @@ class ReadOptions(PriceOptions, LoadOptions):
 
 
 def names_of(options: ColumnOptions) -> Names:
-    return Names(dict(options.get("map") or {}), tuple(as_list(options.get("verifier_role"))))
+    return Names(
+        dict(options.get("map") or {}),
+        tuple(as_list(options.get("verifier_role"))),
+        as_scale(options.get("quality_scale")),
+    )
 
 
 def since_ns(since: str | timedelta | datetime | None) -> int | None:

@@ -16,9 +16,14 @@ def grading_view(grading: Grading) -> Iterator[Block]:
         candidates = grading.labels + grading.unanswered
         share = percent(100 * grading.correct / candidates)
         labelled = counted(grading.labels, "answer")
-        said = f"Labelled {labelled} in {grading.path}: {share} correct"
+        result, worst = f"{share} correct", "wrong"
+        if grading.mean_quality is not None:
+            result, worst = f"a mean quality of {grading.mean_quality:.3g}", "the lowest"
+        said = f"Labelled {labelled} in {grading.path}: {result}"
         if grading.unanswered:
-            said += f", counting as wrong {counted(grading.unanswered, 'candidate')} with no answer"
+            said += (
+                f", counting as {worst} {counted(grading.unanswered, 'candidate')} with no answer"
+            )
         yield Headline(f"{said}.")
     else:
         yield Headline("Found the answers again, and made no labels.")

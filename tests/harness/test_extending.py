@@ -195,5 +195,5 @@ def test_a_killed_run_of_format_version_1_resumes_and_can_be_extended(cli, tmp_p
 
     assert (resumed["attempts"], extended["attempts"]) == (4, 3)
     assert column("run", "candidates", "outcome") == ["success"] * 9
-    assert (runoff.load("run").labels.height, manifest("run")["format_version"]) == (9, 2)
+    assert (runoff.load("run").labels.height, manifest("run")["format_version"]) == (9, 3)
     assert runoff.account("run").totals.call_count == 11

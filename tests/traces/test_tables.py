@@ -146,8 +146,8 @@ def test_bad_tasks_are_refused(tmp_path, content, message):
 def test_labels_may_be_nested_or_repeated_but_not_contradictory(tmp_path):
     row = "q1,0,pass\n"
     table = "task_id,candidate_id,correct\n" + row
-    assert read_labels(saved(tmp_path, '{"q1": {"0": true}}')).rows() == [("q1", "0", True)]
-    assert read_labels(saved(tmp_path, table + row)).rows() == [("q1", "0", True)]
+    assert read_labels(saved(tmp_path, '{"q1": {"0": true}}')).rows() == [("q1", "0", True, 1.0)]
+    assert read_labels(saved(tmp_path, table + row)).rows() == [("q1", "0", True, 1.0)]
     with pytest.raises(InputError, match="line 3: candidate q1/0 is labelled both ways"):
         read_labels(saved(tmp_path, table + "q1,0,fail\n"))
 
@@ -327,4 +327,4 @@ def test_a_run_s_labels_keep_their_ids_exactly_and_the_last_one_counts(tmp_path)
     (tmp_path / "run.json").touch()
     rows = [{"task_id": " q", "candidate_id": "0", "correct": label} for label in (True, False)]
     (path := tmp_path / "labels.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    assert read_labels(path).rows() == [(" q", "0", False)]
+    assert read_labels(path).rows() == [(" q", "0", False, 0.0)]

@@ -29,6 +29,7 @@ from runoff_traces.tables.combine import combine, new_ids
 from runoff_traces.tables.content import Content, output_folders, run_content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
+from runoff_traces.tables.quality import on_scale
 from runoff_traces.tables.regraded import with_regraded_answers
 from runoff_traces.tables.schema import LABELS, Recording
 
@@ -114,7 +115,7 @@ def with_labels(recording: Recording, path: Path, names: Names) -> Recording:
 
     Raises InputError if a label says which answer it is for, and the candidate has another.
     """
-    return _labelled(recording, path, read_labels(path, names))
+    return on_scale(_labelled(recording, path, read_labels(path, names)), names.quality_scale, path)
 
 
 def _labelled(recording: Recording, path: Path, labels: pl.DataFrame) -> Recording:
@@ -213,6 +214,8 @@ def _each_run(found: _Found, own_labels: bool, executor: Executor | None) -> dic
             if own_labels and path and is_filled(path):
                 labels = early[path].result() if path in early else read_labels(path)
                 recording = _with_own_labels(recording, path, labels)
+            if own_labels:
+                recording = on_scale(recording, found.names.quality_scale, path or part.name)
             runs[part.name] = recording
     return runs
 

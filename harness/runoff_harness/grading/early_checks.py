@@ -35,7 +35,7 @@ class EarlyChecks:
         self._score_values: dict[str, dict[bool, set[float]]] = {}
 
     def add(
-        self, task_id: str, candidates: Iterable[Candidate], labels: Mapping[str, bool] | None
+        self, task_id: str, candidates: Iterable[Candidate], labels: Mapping[str, float] | None
     ) -> Finding | None:
         """Count a task that has ended. Returns the reason to stop the run, if there is one."""
         pools: dict[str | None, list[Candidate]] = defaultdict(list)
@@ -77,7 +77,7 @@ class EarlyChecks:
             return self._votes and self._tally.labelled > 0
         return True
 
-    def _count(self, candidate: Candidate, label: bool | None) -> bool:
+    def _count(self, candidate: Candidate, label: float | None) -> bool:
         """Whether the candidate has an answer."""
         tally = self._tally
         if candidate.generation.succeeded is None:
@@ -95,8 +95,9 @@ class EarlyChecks:
             tally.verified.update(candidate.scores)
         if label is not None:
             tally.labelled += 1
-            tally.correct += label
-            self._count_scores(candidate.scores, label)
+            tally.correct += bool(label)
+            if isinstance(label, bool):
+                self._count_scores(candidate.scores, label)
         return bool(candidate.key)
 
     def _count_scores(self, scores: Mapping[str, float | None], label: bool) -> None:
@@ -106,7 +107,7 @@ class EarlyChecks:
                 values.add(score)
 
     def _count_pool(
-        self, task_id: str, pool: Sequence[Candidate], labels: Mapping[str, bool]
+        self, task_id: str, pool: Sequence[Candidate], labels: Mapping[str, float]
     ) -> None:
         if len(pool) < 2:
             return

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
 from runoff_harness.answers.graders import GRADERS, exact, numeric, reference_texts
-from runoff_harness.answers.labels import as_label
+from runoff_harness.answers.labels import ScaleError, as_label
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.recording.failures import diagnose
 from runoff_harness.recording.log import Log
@@ -15,6 +15,7 @@ from runoff_harness.redaction import Privacy
 from runoff_harness.spec.functions import awaitable
 from runoff_traces.base.errors import InputError, counted
 from runoff_traces.base.findings import Finding, blocking, warning
+from runoff_traces.format.scale import Scale
 
 _NOT_TEXT: Final = (
     "Answers are text, and these references are not, or are written as 4.0 is for 4. Grade with "
@@ -31,7 +32,11 @@ _PROOF: Final = 3  # The tasks in which grade must reject the reference itself t
 class Grader:
     """Labels answers. A `grade` that fails leaves its candidate with no label, not a wrong one."""
 
-    def __init__(self, grade: Callable[[str, Any], Any], privacy: Privacy, log: Log) -> None:
+    def __init__(
+        self, grade: Callable[[str, Any], Any], privacy: Privacy, log: Log, scale: Scale | None
+    ) -> None:
+        self.off_scale: Finding | None = None
+        self._scale = scale
         self.failures = self.mistyped = 0
         self.first_failure = ""
         self._grade, self._privacy, self._log = grade, privacy, log
@@ -42,21 +47,29 @@ class Grader:
 
     @property
     def problem(self) -> Finding | None:
-        """The reason to stop a run, if `grade` keeps rejecting the reference itself."""
+        """The reason to stop a run, if `grade` leaves its scale or rejects the reference itself."""
+        if self.off_scale:
+            return self.off_scale
         if self._mistyped_tasks < _PROOF or self._respelled_and_right:
             return None
         return self._mistyping()
 
     async def labels(
         self, task_id: str, answers: Mapping[str, str], reference: Any
-    ) -> dict[str, bool]:
-        labels: dict[str, bool] = {}
+    ) -> dict[str, float]:
+        labels: dict[str, float] = {}
         mistyped = 0
         for candidate_id, verdict in (await self._graded(answers, reference)).items():
             try:
                 if isinstance(verdict, Exception):
                     raise verdict
-                label = as_label(await verdict if inspect.isawaitable(verdict) else verdict)
+                label = as_label(
+                    await verdict if inspect.isawaitable(verdict) else verdict, self._scale
+                )
+            except ScaleError as error:
+                fix = "`runoff grade` with that option labels the run without new calls."
+                self.off_scale = blocking("quality_off_scale", str(error), fix=fix)
+                continue
             except Exception as error:
                 self._count_failure(task_id, candidate_id, error)
                 continue
@@ -76,6 +89,8 @@ class Grader:
         return labels
 
     def findings(self) -> Iterator[Finding]:
+        if self.off_scale:
+            yield self.off_scale
         if self.mistyped:
             yield self._mistyping()
         if self._near_misses:

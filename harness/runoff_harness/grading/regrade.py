@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from runoff_exporters.line_file import json_line
 from runoff_harness.answers.keys import answer_hash
@@ -25,13 +27,15 @@ from runoff_traces.base.findings import Finding, note
 from runoff_traces.format import run_folder, service_folder
 from runoff_traces.format.outputs import Question, whole_lines
 from runoff_traces.format.run_folder import Label, read_manifest
+from runoff_traces.format.scale import Scale
+from runoff_traces.format.vocabulary import FORMAT_VERSION
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.regraded import Heading, SavedAnswer, read_answers
 
 Place = tuple[str, str]  # A task's id and a candidate's.
 
 
-class _BoundLabel(Label, frozen=True, gc=False):
+class _BoundLabel(Label, frozen=True, gc=False, kw_only=True):
     """A label that names its answer, so that it is never read as the label of another."""
 
     answer_key: str | None
@@ -46,9 +50,9 @@ class _Run:
     questions: Mapping[str, Question]
     made: Heading  # How its newest answers were made.
     keys: dict[Place, str | None]  # The hashes of those answers' keys.
-    labels: dict[Place, bool]
+    labels: dict[Place, float]
     was_regraded: bool
-    new_labels: dict[str, dict[str, bool]] = field(default_factory=dict)
+    new_labels: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> "_Run":
@@ -62,7 +66,11 @@ class _Run:
             made = saved[0]
             keys |= {(one.task_id, one.candidate_id): one.answer_key for one in saved[1]}
         lines = whole_lines(folder / run_folder.LABELS, Label)
-        labels = {(line.task_id, line.candidate_id): line.correct for line in lines}
+        labels = {
+            (line.task_id, line.candidate_id): line.value
+            for line in lines
+            if line.value is not None
+        }
         return cls(folder, pools, history.questions, made, keys, labels, saved is not None)
 
 
@@ -82,6 +90,8 @@ async def grade(folder: Path, wishes: Wishes, tasks: Tasks | None) -> Grading:
             tasks = tasks or _own_tasks(folder, wishes)
             locks.enter_context(locked(folder))
             runs, skipped = [_Run.read(folder)], []
+        frozen_scale = read_manifest(runs[-1].folder).quality_scale
+        wishes = replace(wishes, quality_scale=wishes.quality_scale or frozen_scale)
         references = [reference for _, reference in tasks or ()]
         regrader = _regrader(runs, wishes, references, is_service)
         by_input = by_wording(tasks) if is_service else {}
@@ -104,6 +114,7 @@ async def grade(folder: Path, wishes: Wishes, tasks: Tasks | None) -> Grading:
         path=folder if is_service else folder / run_folder.LABELS,
         labels=regrader.labelled,
         correct=regrader.correct,
+        mean_quality=regrader.mean_quality,
         unanswered=regrader.unanswered,
         changed=changed,
         backup=next(filter(None, backups), None),
@@ -194,7 +205,7 @@ async def _regrade(run: _Run, regrader: Regrader, references: Mapping[str, Any])
             run.new_labels[task_id] = labels
 
 
-def _labels(run: _Run) -> dict[Place, bool]:
+def _labels(run: _Run) -> dict[Place, float]:
     """The new labels. A task that was not labelled again keeps those of its unchanged answers."""
     labels = {}
     for place, candidate in _each(run.pools):
@@ -230,17 +241,28 @@ def _save(run: _Run, regrader: Regrader, wishes: Wishes) -> Path | None:
     if run.was_regraded and _changed_answers(run):
         _back_up(run.folder / run_folder.ANSWERS)
     lines: list[Label] = []
-    for (task_id, name), correct in labels.items():
+    for (task_id, name), label in labels.items():
         if has_new_keys:
-            lines.append(_BoundLabel(task_id, name, correct, _hash(run.pools[task_id][name])))
+            key = _hash(run.pools[task_id][name])
+            lines.append(_BoundLabel.of(task_id, name, label, answer_key=key))
         else:
-            lines.append(Label(task_id, name, correct))
+            lines.append(Label.of(task_id, name, label))
+    if regrader.mean_quality is not None:
+        _freeze_scale(run.folder, regrader.scale)
     _write(run.folder / run_folder.LABELS, lines)
     if has_new_keys:
         _write(
             run.folder / run_folder.ANSWERS, [heading, *_answers(run, heading, regrader.privacy)]
         )
     return backup
+
+
+def _freeze_scale(folder: Path, scale: Scale | None) -> None:
+    """Ratings need the current format, whichever release began the run."""
+    manifest = msgspec.structs.replace(
+        read_manifest(folder), format_version=FORMAT_VERSION, quality_scale=scale
+    )
+    write_atomically(folder / run_folder.MANIFEST, msgspec.json.format(json_line(manifest)))
 
 
 def _answers(run: _Run, heading: Heading, privacy: Privacy) -> Iterator[SavedAnswer]:

@@ -64,6 +64,7 @@ def _as_table(graded: pl.DataFrame, recording: Recording) -> pl.DataFrame:
         "arm",
         "answer",
         "correct",
+        "quality",
         "reference",
         "earlier_answer",
         "earlier_correct",

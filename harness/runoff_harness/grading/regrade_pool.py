@@ -21,6 +21,7 @@ from runoff_harness.spec.evaluation import Evaluation
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import Finding, warning
+from runoff_traces.format.scale import UNIT_SCALE, Scale
 from runoff_traces.format.vocabulary import CUT_OFF
 
 
@@ -31,9 +32,10 @@ class Grading(Result):
     Attributes:
         path: The run's labels, or the graded table.
         labels: How many answers were given a label.
-        correct: How many of those are right.
+        correct: How many of those are right. A rating is not counted here.
+        mean_quality: Where labels are ratings, their mean, with the lowest for each unanswered one.
         unanswered: How many more candidates have a reference but no answer, and so are wrong.
-        changed: How many labels there were before, with the other value.
+        changed: How many labels there were before, with another value.
         backup: The run's earlier labels, if any changed or were removed.
         extract: The built-in extractor that found the answers, if one did.
         grade: The built-in grader that labelled them, if one did.
@@ -43,6 +45,7 @@ class Grading(Result):
     path: Path
     labels: int
     correct: int
+    mean_quality: float | None
     unanswered: int
     changed: int
     backup: Path | None
@@ -69,6 +72,7 @@ class Wishes:
     evaluation: Evaluation
     extract: str | None = None
     grade: str | None = None
+    quality_scale: Scale | None = None
 
     @property
     def own_extract(self) -> Callable[[Any], Any] | None:
@@ -87,6 +91,8 @@ class Regrader:
         self.extract_name = None if keeps_answers or wishes.own_extract else method.extract_name
         self.grade_name = None if wishes.own_grade else method.grade_name
         self.labelled = self.correct = self.unanswered = 0
+        self._ratings: list[float] = []
+        self.scale = wishes.quality_scale
         self._notes = () if wishes.own_extract or keeps_answers else method.findings
         self._extract = wishes.own_extract
         if self.extract_name:
@@ -95,7 +101,7 @@ class Regrader:
         if self.grade_name:
             self._how = self._how or method.vote_key
         grade = wishes.own_grade or method.grade
-        self._grader = Grader(grade, self.privacy, Log()) if grade else None
+        self._grader = Grader(grade, self.privacy, Log(), self.scale) if grade else None
         self._checks = EarlyChecks({}, grading_advice="Grade it again in another way.")
         self._unreferenced: list[str] = []
         self._extract_failures = 0
@@ -108,7 +114,7 @@ class Regrader:
 
     async def label(
         self, task_id: str, pool: Collection[Candidate], reference: Any
-    ) -> dict[str, bool] | None:
+    ) -> dict[str, float] | None:
         """The labels of a task's new answers. None if there is nothing to label them by."""
         labels = None
         if self._grader and reference is None:
@@ -118,15 +124,27 @@ class Regrader:
             labels = await self._grader.labels(task_id, answers, reference)
             self.unanswered += len(pool) - len(answers)
             self.labelled += len(labels)
-            self.correct += sum(labels.values())
+            self.correct += sum(label is True for label in labels.values())
+            self._ratings += [label for label in labels.values() if not isinstance(label, bool)]
         self._checks.add(task_id, pool, labels)
         return labels
+
+    @property
+    def mean_quality(self) -> float | None:
+        if not self._ratings:
+            return None
+        low, high = self.scale or UNIT_SCALE
+        candidates = self.labelled + self.unanswered
+        wrong = candidates - self.correct - len(self._ratings)
+        return (sum(self._ratings) + high * self.correct + low * wrong) / candidates
 
     def findings(self) -> list[Finding]:
         return [*self._notes, *self._faults(), *self._checks.findings()]
 
     def require_labels(self, place: object) -> None:
         """Raises InputError if labels were wanted and none was made, before anything is written."""
+        if self._grader and self._grader.off_scale:
+            raise InputError(f"{place}: {self._grader.off_scale.message}")
         if self._grader and not self.labelled:
             causes = " ".join(map(str, self.findings()))
             raise InputError(f"{place}: no answer could be labelled. {causes}".rstrip())
@@ -162,8 +180,8 @@ class Regrader:
             yield from self._grader.findings()
 
 
-def count_changes(earlier: Mapping[Any, bool], labels: Mapping[Any, bool]) -> int:
-    return sum(earlier.get(place, correct) != correct for place, correct in labels.items())
+def count_changes(earlier: Mapping[Any, float], labels: Mapping[Any, float]) -> int:
+    return sum(earlier.get(place, label) != label for place, label in labels.items())
 
 
 def _on_text(extract: Callable[[str], str | None]) -> Callable[[Any], str | None]:

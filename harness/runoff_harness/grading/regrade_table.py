@@ -16,6 +16,7 @@ from runoff_harness.grading.regrade_columns import calls_left_out, write_table
 from runoff_harness.grading.regrade_pool import Grading, Regrader, Wishes
 from runoff_harness.spec.tasks import Tasks
 from runoff_traces.base.errors import InputError
+from runoff_traces.format.scale import UNIT_SCALE
 from runoff_traces.format.vocabulary import FinishReason, Outcome
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.schema import IDS, Recording
@@ -48,7 +49,7 @@ async def grade_table(
     regrader = Regrader(wishes, method, keeps_answers=keeps_answers)
 
     answers: list[str | None] = []
-    labels: list[bool | None] = []
+    labels: list[float | None] = []
     pools = list(_pools(rows))
     await regrader.answer([candidate for _, pool in pools for candidate in pool])
     for task_id, pool in pools:
@@ -60,7 +61,7 @@ async def grade_table(
     texts = {task_id: _reference_text(known) for task_id, known in references.items()}
     graded = rows.with_columns(
         answer=pl.Series(answers, dtype=pl.String),
-        correct=pl.Series(labels, dtype=pl.Boolean),
+        **_label_columns(labels, regrader),
         reference=pl.col("task_id").replace_strict(texts, default=None, return_dtype=pl.String),
     )
     write_table(graded, recording, output)
@@ -68,6 +69,7 @@ async def grade_table(
         path=output,
         labels=regrader.labelled,
         correct=regrader.correct,
+        mean_quality=regrader.mean_quality,
         unanswered=regrader.unanswered,
         changed=int((graded["correct"] != graded["earlier_correct"]).sum()),
         backup=None,
@@ -76,6 +78,16 @@ async def grade_table(
         changed_answers=_changed_answers(graded),
         findings=[*regrader.findings(), *calls_left_out(recording)],
     )
+
+
+def _label_columns(labels: list[float | None], regrader: Regrader) -> dict[str, pl.Series]:
+    """`correct` and `quality`, of which one is filled. Among ratings, right is the highest."""
+    empty = pl.Series([None] * len(labels), dtype=pl.Boolean)
+    if regrader.mean_quality is None:
+        return {"correct": pl.Series(labels, dtype=pl.Boolean), "quality": empty}
+    scale = regrader.scale or UNIT_SCALE
+    ratings = [scale.quality_at(one) if isinstance(one, bool) else one for one in labels]
+    return {"correct": empty, "quality": pl.Series(ratings, dtype=pl.Float64)}
 
 
 def _changed_answers(graded: pl.DataFrame) -> int:
@@ -90,7 +102,7 @@ def _rows(recording: Recording, content: Content) -> pl.DataFrame:
     rows = rows.join(outputs, IDS, "left", maintain_order="left")
     if recording.labels is None:
         return rows.with_columns(earlier_correct=pl.lit(None, pl.Boolean))
-    earlier = recording.labels.rename({"correct": "earlier_correct"})
+    earlier = recording.labels.select(*IDS, earlier_correct="correct")
     return rows.join(earlier, IDS, "left", maintain_order="left")
 
 

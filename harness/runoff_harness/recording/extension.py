@@ -10,6 +10,7 @@ from runoff_exporters.line_file import json_line
 from runoff_harness.redaction import REDACTED, Privacy, storable_settings
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.run_folder import MANIFEST, Manifest, Plan
+from runoff_traces.format.scale import UNIT_SCALE
 
 TASKS_HASH: Final = "task_file_sha256"
 _OF_AN_ARM: Final = ("endpoint", "model", "settings", "system_sha256", "prompt_sha256")
@@ -33,6 +34,8 @@ def extended(folder: Path, earlier: Manifest, wanted: Manifest, grown_from: str 
         for name in was | now
         if not _is_same(was.get(name), now.get(name))
     ]
+    if wanted.quality_scale not in (None, earlier.quality_scale):
+        changes.append(f"`quality_scale` was {earlier.quality_scale or UNIT_SCALE}")
     if changes := changes or _shrinkage(old, new):
         raise refusal(folder, changes)
     segments = earlier.segments

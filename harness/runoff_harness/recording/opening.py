@@ -18,6 +18,7 @@ from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import run_folder
 from runoff_traces.format.outputs import require_outputs
 from runoff_traces.format.run_folder import Manifest, Plan, Segment
+from runoff_traces.format.scale import Scale
 from runoff_traces.format.vocabulary import FORMAT_VERSION
 
 
@@ -27,6 +28,7 @@ class Opening:
 
     plan: Plan = field(default_factory=Plan)
     meta: Mapping[str, str] = field(default_factory=dict)
+    quality_scale: Scale | None = None
     kind: str | None = None
     resume: bool = False
     rescoring: dict[str, Any] | None = None
@@ -48,6 +50,7 @@ class Opening:
         meta = {str(key): str(text) for key, text in options.meta.items()}
         return cls(
             meta=privacy.redact_value(meta),
+            quality_scale=options.quality_scale,
             resume=options.resume,
             prices=prices,
             destination=options.destination,
@@ -75,7 +78,11 @@ def next_manifest(folder: Path, opening: Opening) -> Manifest:
         task_columns=dict(opening.task_columns),
     )
     wanted = Manifest(
-        run_id=secrets.token_hex(8), plan=opening.plan, meta=dict(opening.meta), segments=(segment,)
+        run_id=secrets.token_hex(8),
+        plan=opening.plan,
+        meta=dict(opening.meta),
+        quality_scale=opening.quality_scale,
+        segments=(segment,),
     )
     if not (opening.rescoring or (folder / run_folder.MANIFEST).exists()):
         _refuse_other_files(folder, opening.prices)

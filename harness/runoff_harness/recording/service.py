@@ -142,7 +142,9 @@ class _Parts:
         try:
             return self.rotate()
         except InputError as error:
-            return self._begin(LosingWriter(service.pricing, Losses(service.log), error))
+            writer = LosingWriter(service.pricing, Losses(service.log), error)
+            writer.quality_scale = service.opening.quality_scale
+            return self._begin(writer)
 
     def _begin(self, writer: PartWriter | LosingWriter) -> PartRecorder:
         service, closing = self._service, ExitStack()

@@ -45,7 +45,7 @@ class TaskSpan(Scope):
         self.charged: Charged = {}
         self.paid: dict[str, tuple[int, int]] = {}  # The tokens of its requests, by reply id.
         self.sender = Strays(recorder, self.trace_id, None if rescoring else self.span_id)
-        self.labels: dict[str, bool] = {}
+        self.labels: dict[str, float] = {}
         # It goes out with the task's first output, so that the task can be rescored.
         self.question = None if rescoring else Question(task.input, dict(task.metadata))
         self.prompts: dict[object, Any] = {}  # The latest that was saved, by who asked.
@@ -82,7 +82,7 @@ class TaskSpan(Scope):
 
     def write_labels(self) -> None:
         labels, self.labels = self.labels, {}
-        self.recorder.writer.labels([Label(self.task.id, *label) for label in labels.items()])
+        self.recorder.writer.labels([Label.of(self.task.id, *label) for label in labels.items()])
         self.recorder.labels += len(labels)
 
     def _finished(self, outcome: Outcome, end_ns: int) -> FinishedSpan:

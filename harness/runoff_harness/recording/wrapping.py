@@ -210,37 +210,53 @@ def pick(
 
 def label(
     candidate: int | str,
-    correct: bool,
+    correct: bool | None = None,
     *,
+    quality: float | None = None,
     arm: str | None = None,
     task: OpenTask | str | int | None = None,
 ) -> None:
-    """Say whether a candidate is right. The label goes to the labels file, never to a span.
+    """Say how good a candidate is. The label goes to the labels file, never to a span.
 
     Args:
         candidate: As it was given to `runoff.generation`.
         correct: Whether its answer is right.
+        quality: In place of `correct`, a rating on the recording's `quality_scale`.
         arm: Its arm, where several arms have a candidate of this number, or `task` is an id.
         task: After the task's block has ended: the task, or its id.
 
     Raises:
-        InputError: If `correct` is not a boolean, or there is no such task or candidate.
+        InputError: If the label is malformed, or there is no such task or candidate.
     """
-    if (verdict := as_label(correct)) is None:
-        raise InputError("runoff.label(): `correct` must be True or False, and is None.")
     if task is None or isinstance(task, OpenTask):
         span = _open_task(task, "label")
+        value = _label_value(correct, quality, span.recorder)
         with span.recorder.lock:
-            span.labels[span.known(candidate, arm).candidate_id] = verdict
+            span.labels[span.known(candidate, arm).candidate_id] = value
             if span.span.ended:
                 span.write_labels()
         return
     book, task_id = _book("label"), identifier(task, "A task's id")
     with book.source.lease() as recorder:
+        value = _label_value(correct, quality, recorder)
         with recorder.lock:
             if book.strays and task_id not in recorder.task_ids:
                 raise InputError(f"runoff.label(): this recording has no task {task_id}.")
-        recorder.writer.labels([Label(task_id, candidate_id(candidate, arm), verdict)])
+        recorder.writer.labels([Label.of(task_id, candidate_id(candidate, arm), value)])
+
+
+def _label_value(correct: object, quality: object, recorder: Recorder) -> float:
+    if quality is None:
+        value = as_label(correct, None)
+        if isinstance(value, bool):
+            return value
+    elif correct is None:
+        value = as_label(quality, recorder.writer.quality_scale)
+        if value is not None:
+            return value
+    raise InputError(
+        "runoff.label(): give either `correct`, True or False, or `quality`, a number."
+    )
 
 
 def _limits(model: str | None, most_input: int | None, most_output: int | None) -> Limits:

@@ -24,6 +24,7 @@ from runoff_traces.format import run_folder
 from runoff_traces.format.markers import Marker
 from runoff_traces.format.outputs import Output
 from runoff_traces.format.run_folder import Closing, Label, Manifest
+from runoff_traces.format.scale import Scale
 
 if TYPE_CHECKING:
     from runoff_exporters.delivery import Delivery
@@ -37,6 +38,7 @@ class Writer:
     """Where a recorder's lines go. This one keeps nothing, for requests that are not recorded."""
 
     keeps_outputs = False
+    quality_scale: Scale | None = None
 
     def __init__(self, pricing: Pricing | None = None) -> None:
         self.pricing = pricing or Pricing()
@@ -60,6 +62,7 @@ class RunWriter(Writer):
         self, folder: Path, opening: Opening, manifest: Manifest, pricing: Pricing
     ) -> None:
         self.folder, self.manifest, self.pricing = folder, manifest, pricing
+        self.quality_scale = manifest.quality_scale
         self.delivery: Delivery | None = None
         self._pid = os.getpid()
         number = self.manifest.segments[-1].number

@@ -60,7 +60,9 @@ class Scheduler:
         )
         self.monitor = Monitor(recorder, self.supervisor, throttle)
         self._steps = Steps(evaluation, Caller(options, throttle, self.supervisor))
-        self._grader = evaluation.grade and Grader(evaluation.grade, recorder.privacy, recorder.log)
+        self._grader = evaluation.grade and Grader(
+            evaluation.grade, recorder.privacy, recorder.log, writer.quality_scale
+        )
         self._breakers = [CircuitBreaker(role, evaluation.expects_failures) for role in Role]
         is_checked = self._purpose != "rescore" and not evaluation.expects_failures
         self._checks = EarlyChecks(evaluation.provenance) if is_checked else None
@@ -117,7 +119,7 @@ class Scheduler:
     async def relabel(self, task_id: str, answers: Mapping[str, str], reference: Any) -> None:
         """Label answers of a finished task, whose labels a crash has lost."""
         labels = await self._labels(task_id, answers, reference)
-        self._writer.labels([Label(task_id, *label) for label in labels.items()])
+        self._writer.labels([Label.of(task_id, *label) for label in labels.items()])
         self._recorder.labels += len(labels)
 
     @property
@@ -163,7 +165,7 @@ class Scheduler:
 
     async def _labels(
         self, task_id: str, answers: Mapping[str, str], reference: Any
-    ) -> dict[str, bool]:
+    ) -> dict[str, float]:
         if not (self._grader and answers) or reference is None:
             return {}
         return await self._grader.labels(task_id, answers, reference)

@@ -11,6 +11,7 @@ from runoff_accounting.prices import Prices
 from runoff_exporters.destination import Destination
 from runoff_harness.redaction import Privacy
 from runoff_traces.base.errors import InputError
+from runoff_traces.format.scale import Scale
 
 DEFAULT_CONCURRENCY: Final = 16
 DEFAULT_MAX_PAUSE_S: Final = 15 * 60
@@ -33,6 +34,7 @@ class Options:
     destination: Destination | None = None
     resume: bool = False
     meta: Mapping[str, object] = field(default_factory=dict)
+    quality_scale: Scale | None = None
     outputs: bool = True
     record_content: bool = False
     verbose: bool = False

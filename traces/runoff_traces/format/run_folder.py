@@ -6,12 +6,13 @@ torn by a crash is always the last in its file and nothing is ever appended afte
 
 import re
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Any, Final, Literal, Self
 
 import msgspec
 
 from runoff_traces.base.documents import check_version, decode
 from runoff_traces.base.files import read_bytes
+from runoff_traces.format.scale import Scale
 from runoff_traces.format.vocabulary import FORMAT_VERSION
 
 MANIFEST: Final = "run.json"
@@ -45,12 +46,24 @@ def is_run_file(path: Path) -> bool:
     return path.name in _FIXED_NAMES or bool(_OF_SEGMENT.fullmatch(path.name))
 
 
-class Label(msgspec.Struct, frozen=True, gc=False):
-    """One line of `labels.jsonl`."""
+class Label(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+    """One line of `labels.jsonl`. It says right or wrong, or gives a quality on the run's scale."""
 
     task_id: str
     candidate_id: str
-    correct: bool
+    correct: bool | None = None
+    quality: float | None = None
+
+    @classmethod
+    def of(cls, task_id: str, candidate_id: str, value: float, **more: Any) -> Self:
+        """`value` is a boolean, or a quality."""
+        if isinstance(value, bool):
+            return cls(task_id, candidate_id, correct=value, **more)
+        return cls(task_id, candidate_id, quality=value, **more)
+
+    @property
+    def value(self) -> float | None:
+        return self.quality if self.correct is None else self.correct
 
 
 class Closing(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,6 +114,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     kind: str = "recorded run"
     plan: Plan
     meta: dict[str, str] = {}
+    quality_scale: Scale | None = None  # Of its graded labels, where the user gave one.
     segments: tuple[Segment, ...]
 
 

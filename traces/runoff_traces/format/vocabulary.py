@@ -8,7 +8,7 @@ An attribute whose value is the default is left out, and so is one whose value i
 from enum import StrEnum
 from typing import Final
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
 DEFAULT_SCORE: Final = "score"
 MAX_TOKENS: Final = 10**10  # In one call.
 MODEL_DATE: Final = r"[-@]\d{4}-?\d\d-?\d\d$"  # How providers end the name of a snapshot.

@@ -14,6 +14,7 @@ from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome
 from runoff_traces.readers import candidate_calls as calls
 from runoff_traces.readers import nested
 from runoff_traces.readers.cells import Table
+from runoff_traces.readers.labels import label_cells, label_column
 from runoff_traces.readers.tasks import splits
 from runoff_traces.tables.assembly import assemble, repeated
 from runoff_traces.tables.content import Content
@@ -32,6 +33,7 @@ _ONLY_CONTENT: Final = ("prompt", "error")
 _OF_CANDIDATE: Final = (
     "candidate_id",
     "correct",
+    "quality",
     *calls.MEASURES,
     *calls.FLAGS,
     *calls.OF_VERIFIER,
@@ -82,7 +84,7 @@ class CandidateTable:
             finish_reason=calls.reworded(table.text("finish_reason"), finish_reason),
         )
         answer = pl.when(~is_failed.fill_null(False)).then(_answers(table))
-        labels = rows.with_columns(table.booleans("correct")).drop_nulls("correct")
+        label = label_column(table, part.names)
         steps = calls.scoring_steps(table, rows)
         made = [calls.generations(table, rows), calls.verifications(table, steps)]
         scores = [
@@ -101,7 +103,7 @@ class CandidateTable:
             candidates=rows.with_columns(answer=answer, answer_key=answer),
             scores=pl.concat(scores or [pl.DataFrame()]),
             calls=pl.concat(made, how="diagonal_relaxed"),
-            labels=labels if "correct" in table else None,
+            labels=rows.with_columns(label_cells(table, label)) if label else None,
         )
 
     def content(self) -> Content:
@@ -145,7 +147,9 @@ def _are_plain_values(table: Table, lists: list[str]) -> bool:
     """An answer or a name may look like a list. A label, a score or a count cannot."""
     if not set(lists) <= {*_TEXTS, "candidate_id", "arm", *calls.NAMES}:
         return False
-    if table.separator or any(name in table for name in {"correct", "candidate_id"} - set(lists)):
+    if table.separator or any(
+        name in table for name in {"correct", "quality", "candidate_id"} - set(lists)
+    ):
         return True
     return table.ids("task_id").is_duplicated().any()
 

@@ -7,7 +7,7 @@ import polars as pl
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role
 from runoff_traces.readers.cells import BOOLEANS
 from runoff_traces.spans.columns import SCORE
-from runoff_traces.tables.assembly import are_distinct, in_order, refuse
+from runoff_traces.tables.assembly import are_distinct, as_labels, in_order, refuse
 from runoff_traces.tables.schema import CALLS, IDS
 
 _SUCCEEDED: Final = pl.col("outcome") == Outcome.SUCCESS
@@ -174,7 +174,10 @@ def _deciding(tries: pl.DataFrame, decisive: pl.Expr) -> pl.DataFrame:
 
 
 def labels(place: str, spans: pl.DataFrame) -> pl.DataFrame | None:
-    stated = spans.select(*IDS, said=pl.col("correct").str.to_lowercase()).drop_nulls()
+    stated = spans.select(*IDS, "quality", said=pl.col("correct").str.to_lowercase())
+    stated = stated.drop_nulls(IDS).filter(
+        pl.any_horizontal(pl.col("said", "quality").is_not_null())
+    )
     if stated.is_empty():
         return None
     read = stated.with_columns(correct=pl.col("said").replace_strict(BOOLEANS, default=None))
@@ -182,10 +185,10 @@ def labels(place: str, spans: pl.DataFrame) -> pl.DataFrame | None:
     refuse(
         place,
         read,
-        pl.col("correct").is_null(),
+        pl.col("correct").is_null() & pl.col("said").is_not_null(),
         who + " has the label {said}. It must be true or false",
     )
-    read = read.unique([*IDS, "correct"])
+    read = as_labels(read).unique([*IDS, "quality"])
     refuse(place, read, pl.struct(IDS).is_duplicated(), who + " is labelled both ways")
     return read
 

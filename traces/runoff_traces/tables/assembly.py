@@ -91,9 +91,16 @@ def assemble(
         candidates=candidates,
         scores=scores,
         calls=calls,
-        labels=None if labels is None else conform(labels, tables.LABELS),
+        labels=None if labels is None else as_labels(labels),
         origin=origin,
     )
+
+
+def as_labels(frame: pl.DataFrame, *, keep_empty: bool = False) -> pl.DataFrame:
+    """The rows that have a `correct` or a `quality`, as a table of labels."""
+    quality = pl.coalesce(pl.col("correct").cast(pl.Float64), "quality")
+    labels = conform(frame, tables.LABELS).with_columns(quality=quality)
+    return labels if keep_empty else labels.drop_nulls("quality")
 
 
 def only_tasks(recording: Recording, keep: pl.Series) -> Recording:

@@ -93,8 +93,15 @@ def new_ids(part: Part) -> tuple[pl.Expr, pl.Expr]:
 def _joint_origin(name: str, origins: Sequence[Origin]) -> Origin:
     thresholds = {origin.default_threshold for origin in origins}
     all_have_prices = all(origin.prices for origin in origins)
+    scales = {origin.quality_scale for origin in origins if origin.quality_scale}
+    if len(scales) > 1:
+        raise InputError(
+            f"{name}: the sources are graded on the scales {listed(map(str, sorted(scales)))}. "
+            "Read them apart, or give one with `quality_scale`."
+        )
     return Origin(
         name=name,
+        quality_scale=next(iter(scales), None),
         kind="; ".join(dict.fromkeys(origin.kind for origin in origins)),
         prices=tuple(
             replace(prices, for_every_source=all_have_prices)

@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from runoff_traces.format.scale import Scale
+
 
 @dataclass(frozen=True, slots=True)
 class Names:
-    """Their name for each of ours, and the values of the mapped role that mean verification."""
+    """Their name for each of ours, and what the values under those names mean."""
 
     theirs: Mapping[str, str] = field(default_factory=dict)
-    verifier_roles: tuple[str, ...] = ()
+    verifier_roles: tuple[str, ...] = ()  # The values of the mapped role that mean verification.
+    quality_scale: Scale | None = None

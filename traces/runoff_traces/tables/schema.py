@@ -16,6 +16,7 @@ from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding
 from runoff_traces.format.run_folder import Manifest
+from runoff_traces.format.scale import Scale
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role, Split, UsageProvenance
 from runoff_traces.tables.parts import Part
 
@@ -149,7 +150,14 @@ IS_FREE: Final = (pl.col("rejected") | pl.col("cached")).fill_null(False)
 IS_CUT_OFF: Final = pl.col("finish_reason").is_in([r.value for r in CUT_OFF]).fill_null(False)
 
 LABELS: Final = pl.Schema(
-    {"task_id": pl.String(), "candidate_id": pl.String(), "correct": pl.Boolean()}
+    {
+        "task_id": pl.String(),
+        "candidate_id": pl.String(),
+        "correct": pl.Boolean(),  # Null where the label is a rating.
+        # From 0 to 1: right is 1, wrong is 0, and a rating has its place on the source's scale.
+        # A reader gives a rating in its own units, and `quality.on_scale` places it.
+        "quality": pl.Float64(),
+    }
 )
 
 
@@ -175,6 +183,7 @@ class Origin:
     not_replayable: str | None = None  # Why it can only be accounted for, and what to do about it.
     policies: Path | None = None
     label_files: tuple[Path, ...] = ()
+    quality_scale: Scale | None = None  # None where the labels only say right or wrong.
     default_threshold: float | None = None  # Only where the format fixes the scale of scores.
     manifests: tuple[Manifest, ...] = ()
     parts: tuple[Part, ...] = ()  # Where its texts are read from, when they are wanted.
