@@ -12,12 +12,10 @@ def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
 
     Inputs that are no paths, such as None, are passed over.
     """
-    from runoff_traces.format.run_folder import belongs_to_run
-
     if output is None:
         return
     output = Path(output)
-    taken = belongs_to_run(output)
+    taken = _is_recorded(output.resolve())
     if output.is_file() and not taken:
         from runoff_traces.sources import files_of
 
@@ -29,3 +27,13 @@ def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
         taken = any(file.exists() and output.samefile(file) for file in files)
     if taken:
         raise InputError(f"{output}: is an input or part of a run. Choose another `output`.")
+
+
+def _is_recorded(path: Path) -> bool:
+    from runoff_traces.format import run_folder, service_folder
+
+    if path.name == service_folder.MANIFEST:
+        return path.exists()
+    if path.name == service_folder.LOST:
+        return service_folder.is_service(path.parent.parent)
+    return run_folder.belongs_to_run(path)

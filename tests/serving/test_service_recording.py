@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -14,9 +13,7 @@ import httpx2
 import pytest
 
 import runoff
-from runoff_harness.recording.service import delete_old_parts
 from runoff_traces.format import service_folder
-from tests.serving.servers import eventually
 
 
 def handle(task_id, model="gpt-4o"):
@@ -156,23 +153,6 @@ with runoff.record("live", service=True, prices="list-prices.json"):
     assert (done.code, done.err) == (0, "")
     assert runoff.account(tmp_path / "live").complete
     assert totals(tmp_path / "live")["output_tokens"] == 30
-
-
-def test_old_parts_are_deleted_and_open_or_recent_ones_are_kept(tmp_path, prices):
-    folder = tmp_path / "live"
-    for name in ("old", "recent"):
-        with runoff.record(folder, service=True, prices=prices):
-            handle(name)
-    with runoff.record(folder, service=True, prices=prices):
-        handle("open")
-        old, recent, still_open = service_folder.parts(folder)
-        for file in [*old.iterdir(), *still_open.iterdir()]:
-            os.utime(file, (0, 0))
-        delete_old_parts(folder, before=time.time() - 3600)
-        assert service_folder.parts(folder) == [recent, still_open]
-
-    with runoff.record(folder, service=True, prices=prices, keep="50ms"):
-        eventually(lambda: not recent.exists())
 
 
 def test_a_service_and_an_ordinary_run_never_share_a_folder(tmp_path, prices):

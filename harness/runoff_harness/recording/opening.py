@@ -114,8 +114,17 @@ def require_spans(folder: Path, segments: Iterable[Segment]) -> None:
 
 
 def _refuse_other_files(folder: Path, prices: Prices | None) -> None:
-    """Empty files are fine: a process that was killed as it began leaves them."""
-    names = [run_folder.LABELS, run_folder.OUTPUTS, "spans*.jsonl", "started*.jsonl", "traces.json"]
-    names += [] if prices else [run_folder.PRICES]
+    """A new run replaces no file. Empty ones are left by a process that was killed as it began."""
+    names = [run_folder.LABELS, run_folder.OUTPUTS, run_folder.ANSWERS, run_folder.SOURCES]
+    names += [run_folder.PROMPTS, "spans*.jsonl", "started*.jsonl", "traces.json"]
+    if not _holds_prices(folder / run_folder.PRICES, prices):
+        names.append(run_folder.PRICES)
     if taken := [path.name for name in names for path in folder.glob(name) if path.stat().st_size]:
         raise InputError(f"{folder}: already holds {listed(taken)}. Choose another folder.")
+
+
+def _holds_prices(path: Path, prices: Prices | None) -> bool:
+    try:
+        return read_prices(path) == prices
+    except InputError:
+        return False

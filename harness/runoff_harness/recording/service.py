@@ -5,7 +5,6 @@ Each process writes parts of its own, so processes share nothing but the folder.
 
 import os
 import secrets
-import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -23,7 +22,7 @@ from runoff_harness.recording.log import Log
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service_part import LosingWriter, Losses, PartRecorder, PartWriter
-from runoff_harness.recording.writer import locked
+from runoff_harness.recording.service_retention import delete_old_parts
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError, WriteError
@@ -184,16 +183,6 @@ class _Parts:
             closings = [self._open.pop(recorder) for recorder in idle]
         for closing in closings:
             closing.close()
-
-
-def delete_old_parts(folder: Path, before: float) -> None:
-    """Delete the parts that no process is writing, and whose last line is from before a time."""
-    for part in service_folder.parts(folder):
-        with suppress(OSError, InputError):  # It is open, or another process was quicker.
-            if all(file.stat().st_mtime < before for file in part.glob("*.jsonl")):
-                with locked(part):
-                    (part / run_folder.MANIFEST).unlink(missing_ok=True)  # Readers now skip it.
-                shutil.rmtree(part)
 
 
 def _run_id(folder: Path) -> str:

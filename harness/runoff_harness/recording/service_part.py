@@ -1,7 +1,5 @@
 """One part of a service's recording. What it cannot write is counted, and never raised."""
 
-import datetime
-import os
 import secrets
 import shutil
 import threading
@@ -18,6 +16,7 @@ from runoff_exporters.span_file import FinishedSpan
 from runoff_harness.recording.log import Log
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
+from runoff_harness.recording.service_retention import new_part_name
 from runoff_harness.recording.writer import RunWriter, Writer, locked
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError, WriteError
@@ -103,8 +102,7 @@ class PartWriter(RunWriter):
     ) -> None:
         self.losses = losses
         self._saved_tariff: object = None
-        now = datetime.datetime.now(datetime.UTC)
-        folder = service / f"{now:%Y%m%dT%H%M%S.%fZ}-{os.getpid()}"
+        folder = service / new_part_name()
         manifest = next_manifest(folder, opening)
         segment = replace(manifest.segments[0], number=time.time_ns() // 1000)
         manifest = replace(manifest, run_id=run_id, segments=(segment,))

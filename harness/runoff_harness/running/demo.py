@@ -66,6 +66,8 @@ class PlannedFailure(Exception):
 
 async def demo(folder: Path, options: Options, fixture: Path | None = None) -> RunSummary:
     """Raises InputError for a malformed fixture, before anything is written."""
+    if (folder / run_folder.POLICIES).exists() and not (folder / run_folder.MANIFEST).exists():
+        raise InputError(f"{folder}: already holds {run_folder.POLICIES}. Choose another folder.")
     path = fixture or BUILT_IN
     workload = decode(read_bytes(path), _Fixture, path)
     policies = json_line(workload.policies)

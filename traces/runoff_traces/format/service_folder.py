@@ -11,6 +11,7 @@ from typing import Final
 import msgspec
 
 from runoff_traces.base.documents import check_version, decode
+from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import read_bytes
 from runoff_traces.format import run_folder
 
@@ -47,8 +48,21 @@ def read_service(folder: Path) -> Service:
 
 
 def parts(folder: Path) -> list[Path]:
-    """The parts, oldest first. One that is being created or deleted has no `run.json`."""
-    return sorted(path.parent for path in folder.glob(f"*/{run_folder.MANIFEST}"))
+    """The parts, oldest first. One that is being created or deleted has no `run.json`.
+
+    Another run that lies in the folder is no part. A damaged one is listed, so that its reader
+    says what is wrong.
+    """
+    run_id = read_service(folder).run_id
+    runs = sorted(path.parent for path in folder.glob(f"*/{run_folder.MANIFEST}"))
+    return [run for run in runs if _run_id(run) in (run_id, None)]
+
+
+def _run_id(run: Path) -> str | None:
+    try:
+        return run_folder.read_manifest(run).run_id
+    except InputError:
+        return None
 
 
 def read_lost(part: Path) -> Lost:
