@@ -345,7 +345,7 @@ def test_labels_may_come_after_their_task(folder):
         (lambda: answer(None), "must be text or a whole number"),
         (lambda: answer(1, max_output_tokens=-1), "token limits"),
         (lambda: runoff.verification(7).__enter__(), "no candidate 7"),
-        (lambda: runoff.label(0, "no"), "True or False"),
+        (lambda: runoff.label(0, "no"), "True, False or a number"),
         (lambda: runoff.label(0, True, task="q9"), "no task q9"),
     ],
 )
