@@ -25,7 +25,7 @@ from runoff_traces.base.errors import InputError
 
 POPULATION = 20_000
 JUDGED_ITEMS = 300
-FIGURES = ("tpr", "tnr", "agreement", "kappa", "pass_rate", "difference")
+FIGURES = ("tpr", "tnr", "agreement", "kappa", "pass_rate", "own_sample", "difference")
 
 
 @dataclass(frozen=True)
@@ -82,6 +82,7 @@ def truth(cases):
         "agreement": agreement,
         "kappa": (agreement - by_chance) / (1 - by_chance),
         "pass_rate": human.mean(),
+        "own_sample": human.mean(),
         "difference": agreement - (human == weaker).mean(),
     }
 
@@ -100,10 +101,12 @@ def simulate(scenario, trials):
         weaker = labelled.with_columns(judge="weaker")
         intervals["difference"] = compare_verdicts(labelled, weaker)[0].interval
         judged = cases[random.integers(POPULATION, size=JUDGED_ITEMS)]
+        judged = judged.with_columns(case_id=pl.lit("another"))
         try:
             intervals["pass_rate"] = correct_pass_rate(judged, labelled).interval
         except InputError:
             intervals["pass_rate"] = None
+        intervals["own_sample"] = correct_pass_rate(cases, labelled).interval
         for name, interval in intervals.items():
             if interval:
                 outcomes[name].append(interval[0] <= true[name] <= interval[1])

@@ -180,7 +180,8 @@ def correct(judged: Tabular, validation: Tabular, **options: Unpack[ColumnOption
     """Estimate a true pass rate from a judged one, given the judge's known mistakes.
 
     Args:
-        judged: The judged items, with a column `judge`.
+        judged: The judged items, with a column `judge`. With `case_id`, labels of these very
+            items are used directly, which gives a much narrower interval.
         validation: That judge's table of `case_id`, `human` and `judge`.
     """
     names = names_of(options)

@@ -1,12 +1,12 @@
 """Put questions to a judge through the harness, and read replies and cost from the record."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from runoff_accounting.ledger import Totals, ledger
 from runoff_accounting.tariffs import tariff_of
+from runoff_harness.answers.errors import AbortedReply, UnusableReply
 from runoff_harness.calling.jobs import Sampling
 from runoff_harness.running.runner import run
 from runoff_harness.running.summary import OnProgress
@@ -15,16 +15,14 @@ from runoff_harness.spec.functions import awaitable
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
 from runoff_harness.usage.call import Call
-from runoff_judging.cases import FORMAT_VERSION, Case
-from runoff_judging.judges import Judge, binary_verdict, pairwise_verdict
+from runoff_judging.cases import FORMAT_VERSION, Case, Verdict
+from runoff_judging.judges import Judge, UnreadableVerdict, binary_verdict, pairwise_verdict
 from runoff_judging.probes import Question, Replies, Reply
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.outputs import Output, read_outputs
 from runoff_traces.sources import read_sources
 from runoff_traces.tables.mapping import Names
 
-# An error that begins so is about a reply that the judge did give, and is not a failed call.
-_BAD_REPLY: Final = re.compile(r"^(UnreadableVerdict|UnusableReply)[^:]*: ")
 _SPELLED: Final[dict[object, object]] = {True: "pass", False: "fail"}
 
 
@@ -54,7 +52,7 @@ async def ask(
             f"questions, so there is no verdict: {summary.reason}. Carry on with `resume=True`."
         )
     outputs = {task_id: output for (task_id, _), output in read_outputs(folder).items()}
-    raised = [o.error for o in outputs.values() if o.error and not _BAD_REPLY.match(o.error)]
+    raised = [o.error for o in outputs.values() if o.error]
     if len(raised) == len(questions):
         raise InputError(f"{judge.name}: every call failed, the first with {raised[0]}")
     recording = read_sources([str(folder)], Names(), labels=None)
@@ -73,14 +71,21 @@ def _evaluation(judge: Judge) -> Evaluation:
     pairwise = awaitable(judge.compare) if judge.compare else None
     limits = judge.limits
 
-    async def generate(task: Task, call: Call) -> dict[str, Any]:
-        case: Case = task.input
+    async def verdict_on(case: Case, call: Call) -> Verdict:
         if case.other_answer is None:
             assert binary
-            verdict = binary_verdict(await binary(case, call))
-        else:
-            assert pairwise
-            verdict = pairwise_verdict(await pairwise(case, case.answer, case.other_answer, call))
+            return binary_verdict(await binary(case, call))
+        assert pairwise
+        return pairwise_verdict(await pairwise(case, case.answer, case.other_answer, call))
+
+    async def generate(task: Task, call: Call) -> dict[str, Any]:
+        try:
+            verdict = await verdict_on(task.input, call)
+        except AbortedReply:
+            raise  # Asking again may work.
+        except (UnreadableVerdict, UnusableReply) as error:  # The judge replied, with no verdict.
+            call.answer(None)
+            return {"verdict": None, "reason": str(error)}
         call.answer(_SPELLED.get(verdict.value, verdict.value))
         return {"verdict": verdict.value, "reason": verdict.reason}
 
@@ -96,7 +101,7 @@ def _evaluation(judge: Judge) -> Evaluation:
 
 def _reply(line: Output | None) -> Reply:
     if line and line.error:
-        return Reply(None, _BAD_REPLY.sub("", line.error))
+        return Reply(None, line.error)
     if line is None or not isinstance(line.output, dict):
         return Reply(None, None)
     return Reply(line.output.get("verdict"), line.output.get("reason"))

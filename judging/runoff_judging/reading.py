@@ -25,6 +25,7 @@ from runoff_traces.tables.mapping import Names
 # A file, or what Polars makes a frame of: a frame, a list of rows, or columns by name.
 Tabular = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 
+ROW: Final = "row "  # With its number, the id of a case in a table that has no ids.
 MAX_WEIGHT: Final = 1e12
 _STRAY_NUMBERS: Final = 0.2  # Of a judge's replies. With more, it gives scores.
 _ANY_LABEL: Final = {**SLOT_NAMES, **{word: str(passed) for word, passed in PASS_OR_FAIL.items()}}
@@ -191,7 +192,7 @@ def _label_table(source: Tabular, names: Names, *required: str) -> Table:
     raise errors[0]
 
 
-def _ids(table: Table, unnamed: str = "row ") -> pl.Series:
+def _ids(table: Table, unnamed: str = ROW) -> pl.Series:
     if "case_id" in table:
         ids = table.ids("case_id")
     elif "task_id" in table and "candidate_id" in table:
@@ -214,7 +215,7 @@ def _rows(table: Table, *columns: pl.Series, used: pl.Series | bool = True) -> p
     return frame
 
 
-def _cases(table: Table, unnamed: str = "row ") -> list[Case]:
+def _cases(table: Table, unnamed: str = ROW) -> list[Case]:
     question, answer = (table.text(name).fill_null("") for name in ("question", "answer"))
     optional = table.text("context"), table.text("other_answer")
     return list(map(Case, _ids(table, unnamed), question, answer, *optional))

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from typing import Final
 
 from runoff.views.model import Aside, Block, Heading, Headline, Items, NextStep, Table, view
 from runoff.views.text import UNDEFINED, count, percent, usd
 from runoff_judging.agreement import Agreement, Disagreement
-from runoff_judging.correction import Correction
+from runoff_judging.correction import Correction, Method
 from runoff_judging.gate import Assessment
 from runoff_judging.padding import Padding
 from runoff_judging.report import REPORT_MARKDOWN, Cost, JudgeReport
@@ -33,6 +34,18 @@ def report_blocks(found: Found) -> list[Block]:
     return [Headline("Judge report"), *figures(found), *_criteria(found), *ending, _verdict(found)]
 
 
+_METHODS: Final[dict[Method, str]] = {
+    "sample": "The labelled cases are among the judged items, so the labels give the rate, and the "
+    "verdicts on the rest narrow its 95% interval.",
+    "labels alone": "The labelled cases are among the judged items, so the labels give the rate. "
+    "The verdicts on the rest do not narrow its 95% interval.",
+    "skewed sample": "The labelled cases are among the judged items.",
+    "error rates": "The 95% interval covers the uncertainty of all three. If the labelled cases "
+    "are a sample of the judged items, give them the same case_id and verdict in both tables, "
+    "which narrows it.",
+}
+
+
 @view.register
 def correction_view(found: Correction) -> list[Block]:
     low, high = (percent(100 * bound) for bound in found.interval)
@@ -40,8 +53,7 @@ def correction_view(found: Correction) -> list[Block]:
         Headline(f"Corrected pass rate: {percent(100 * found.pass_rate)} ({low} to {high})"),
         f"The judge passed {percent(100 * found.judged_pass_rate)} of {counted(found.n, 'item')}. "
         f"Its TPR is {_rate(found.tpr)} on {found.labelled_passes:,} labelled passes, and its TNR "
-        f"{_rate(found.tnr)} on {found.labelled_fails:,} labelled fails. The 95% interval covers "
-        "the uncertainty of all three.",
+        f"{_rate(found.tnr)} on {found.labelled_fails:,} labelled fails. {_METHODS[found.method]}",
     ]
 
 
