@@ -12,13 +12,13 @@ from typing import Any, Self
 import numpy as np
 
 from runoff_harness.answers.reasoning import conclusion
-from runoff_harness.process import importable
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_judging.cases import DECORATION, PASS_OR_FAIL, SLOT_NAMES, Case, Example, Slot, Verdict
 from runoff_judging.padding import filler
 from runoff_judging.report import Kind
 from runoff_judging.swap import OTHER_SLOT
+from runoff_traces.base.process import importable
 
 Binary = Callable[[Case, Call], Any]
 Pairwise = Callable[[Case, str, str, Call], Any]

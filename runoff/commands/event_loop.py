@@ -17,7 +17,7 @@ def on_loop(work: Callable[[], Awaitable[T]], backend: str = "asyncio", to_go_on
     """Whatever users' code prints goes to stderr, as stdout is for the result."""
     import anyio
 
-    from runoff_harness.process import interrupted_once, sigterm_as_interrupt, tuned_for_calls
+    from runoff_traces.base.process import interrupted_once, sigterm_as_interrupt, tuned_for_calls
 
     async def guarded() -> T:
         take_over_ctrl_c()

@@ -17,7 +17,7 @@ def serve(*, options: ServeOptions) -> None:
       runoff serve -n 8 --extract number --base-url http://127.0.0.1:8080/v1 \\
           --model smol --record runs/eval --keep-outputs
     """
-    from runoff_harness.process import tuned_for_calls
+    from runoff_traces.base.process import tuned_for_calls
 
     with tuned_for_calls():
         runoff.serve(**options)

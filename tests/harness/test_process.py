@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import runoff
-from runoff_harness import process
+from runoff_traces.base import process
 from tests.harness.model_stub import ModelStub, Reply
 from tests.harness.runs import task_file
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Final
 
 from runoff_harness.calling.concurrency import MOST_CONCURRENCY, Concurrency
-from runoff_harness.process import open_file_limit
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import DEFAULT_CONCURRENCY, Options
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.process import open_file_limit
 
 _SPARE_FILES: Final = 64  # For the run's own files, and whatever else the process has open.
 # A server on this machine may have only a few slots, and queue the rest without saying so.

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from runoff_harness.calling.pacing import Changes
 from runoff_harness.recording.failures import Failure
-from runoff_harness.recording.log import Log
 from runoff_traces.base.errors import RunError
+from runoff_traces.base.log import Log
 
 _FIRST_PROBE_S: Final = 0.25
 _LONGEST_PROBE_S: Final = 5.0

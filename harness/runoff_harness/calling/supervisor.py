@@ -13,10 +13,10 @@ from runoff_harness.calling.spending import Spending
 from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.attempt import Attempt
 from runoff_harness.recording.failures import NOT_SENT, Failure
-from runoff_harness.recording.log import Log
 from runoff_harness.spec.options import DEFAULT_CONCURRENCY, Options
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import RunError
+from runoff_traces.base.log import Log
 from runoff_traces.format.vocabulary import Outcome
 
 _SLOW_CALL_S: Final = 20.0  # A call that is silent for less than this is never named as slow.

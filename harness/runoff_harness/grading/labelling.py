@@ -9,12 +9,12 @@ from runoff_harness.answers.graders import GRADERS, exact, numeric, reference_te
 from runoff_harness.answers.labels import ScaleError, as_label
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.recording.failures import diagnose
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.functions import awaitable
 from runoff_traces.base.errors import InputError, counted
 from runoff_traces.base.findings import Finding, blocking, warning
+from runoff_traces.base.log import Log
 from runoff_traces.format.scale import Scale
 
 _NOT_TEXT: Final = (

@@ -14,13 +14,13 @@ from runoff_harness.calling.candidates import Candidate
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_harness.grading.labelling import Grader
 from runoff_harness.recording.failures import diagnose
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import Finding, warning
+from runoff_traces.base.log import Log
 from runoff_traces.format.scale import UNIT_SCALE, Scale
 from runoff_traces.format.vocabulary import CUT_OFF
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from runoff_exporters.span_file import CLIENT, FinishedSpan
 from runoff_harness.answers.keys import answer_hash, vote_key
 from runoff_harness.recording.attempt_usage import (
+    claim_requests,
     report_unwatched,
     report_watched,
-    take_over_strays,
 )
 from runoff_harness.recording.failures import CANCELLED, NO_SCORE, Failure
 from runoff_harness.recording.instrumentation import taps
@@ -109,7 +109,7 @@ class Attempt(Scope):
             recorder.open_attempts.remove(self)
             self.span.ended = True
             call.before_further_request = None
-            is_late = not call.requests and take_over_strays(
+            is_late = not call.requests and claim_requests(
                 self, self.task, call, self.end_ns, alone=self._ran_alone()
             )
             outcome = self._conclude(failure, answer, key)

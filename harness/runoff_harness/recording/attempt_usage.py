@@ -10,7 +10,7 @@ from runoff_harness.recording.library_spans import (
     is_other_model_call,
     reported_usage,
 )
-from runoff_harness.recording.request_spans import Strays, ending, write_calls
+from runoff_harness.recording.request_spans import UnclaimedRequests, ending, write_calls
 from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.usage.bounds import Limits
@@ -24,7 +24,7 @@ from runoff_traces.usage.replies import Reply
 _TOO_FAST_NS: Final = 2_000_000
 
 
-def take_over_strays(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, alone: bool) -> bool:
+def claim_requests(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, alone: bool) -> bool:
     """Give an attempt that made no request those that were made for it elsewhere.
 
     Returns whether its work was done before its block opened. Hold the recorder's lock.
@@ -35,7 +35,9 @@ def take_over_strays(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, al
     for reply in replies:
         if reply.id and task.paid.get(reply.id) == reply.usage.tokens:
             reply.terms["cached"] = True  # Another attempt of the task made this very request.
-    holders = [strays for strays in (task.sender, task.outside) if strays and strays.requests]
+    holders = [
+        unclaimed for unclaimed in (task.sender, task.outside) if unclaimed and unclaimed.requests
+    ]
     if holders:
         begun_ns = attempt.start_ns - attempt.recorder.now_ns() + time.perf_counter_ns()
         for reply in replies:
@@ -58,14 +60,14 @@ def take_over_strays(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, al
     return bool(holders)
 
 
-def _take_request_of(reply: Reply, holders: list[Strays], call: Call) -> None:
+def _take_request_of(reply: Reply, holders: list[UnclaimedRequests], call: Call) -> None:
     tokens = reply.usage.tokens
-    for strays in holders:
-        found = strays.take(lambda held: held.reply.id == reply.id, 1) if reply.id else []
+    for unclaimed in holders:
+        found = unclaimed.take(lambda held: held.reply.id == reply.id, 1) if reply.id else []
         if not found and any(tokens):
-            found = strays.take(lambda held: held.usage.tokens == tokens, 1)
+            found = unclaimed.take(lambda held: held.usage.tokens == tokens, 1)
         if not found and reply.usage.cached:
-            found = strays.take(lambda held: held.usage.cached, 1)
+            found = unclaimed.take(lambda held: held.usage.cached, 1)
         if found:
             call.requests.extend(found)
             return

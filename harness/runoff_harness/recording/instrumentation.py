@@ -8,12 +8,12 @@ from weakref import WeakSet
 
 from opentelemetry import trace
 
-from runoff_harness.process import patched
-from runoff_harness.recording.books import outside_tasks
 from runoff_harness.recording.library_spans import copier, private_provider
+from runoff_harness.recording.open_recordings import outside_tasks
 from runoff_harness.recording.scope import current_scope
 from runoff_harness.usage.request import Sender
 from runoff_harness.usage.wire.taps import Taps
+from runoff_traces.base.process import patched
 
 
 def _current_sender() -> Sender | None:

@@ -9,11 +9,11 @@ from typing import Literal, Protocol
 
 from runoff_harness.recording.failures import first_leaf
 from runoff_harness.recording.lag import LagMeter
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.id_set import IdSet
 from runoff_traces.base.errors import InputError, WriteError
+from runoff_traces.base.log import Log
 from runoff_traces.format.run_folder import Closing
 from runoff_traces.format.vocabulary import Outcome
 

@@ -56,7 +56,7 @@ def ending(request: Request) -> dict[str, Any]:
     return attributes
 
 
-class Strays(Sender):
+class UnclaimedRequests(Sender):
     """Requests that were made outside any attempt, as by a batch whose blocks are opened later.
 
     They are held, so that an attempt that is given one's reply can take it over. The rest are

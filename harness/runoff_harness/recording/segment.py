@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from runoff_harness.process import sigterm_as_interrupt
 from runoff_harness.recording.instrumentation import listening
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.writer import RunWriter, locked
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.log import Log
+from runoff_traces.base.process import sigterm_as_interrupt
 from runoff_traces.format.run_folder import PRICES
 from runoff_traces.format.service_folder import is_service
 

@@ -16,9 +16,7 @@ from typing import Final
 import filelock
 
 from runoff_exporters.line_file import json_line
-from runoff_harness.process import at_exit
 from runoff_harness.recording.instrumentation import listening
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service_part import LosingWriter, Losses, PartRecorder, PartWriter
@@ -27,6 +25,8 @@ from runoff_harness.redaction import Privacy
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.files import cause, write_atomically
+from runoff_traces.base.log import Log
+from runoff_traces.base.process import at_exit
 from runoff_traces.format import run_folder, service_folder
 
 _TEND_EVERY_S: Final = 1.0

@@ -13,7 +13,6 @@ import msgspec
 from msgspec.structs import replace
 
 from runoff_exporters.span_file import FinishedSpan
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service_retention import new_part_name
@@ -21,6 +20,7 @@ from runoff_harness.recording.writer import RunWriter, Writer, locked
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.files import write_atomically
+from runoff_traces.base.log import Log
 from runoff_traces.format import run_folder, service_folder
 from runoff_traces.format.markers import Marker
 from runoff_traces.format.outputs import Output

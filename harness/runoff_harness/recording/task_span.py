@@ -7,7 +7,7 @@ from typing import Any
 from runoff_exporters.line_file import json_line
 from runoff_exporters.span_file import FinishedSpan
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.recording.request_spans import Strays
+from runoff_harness.recording.request_spans import UnclaimedRequests
 from runoff_harness.recording.scope import Scope
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.usage.meter import Charged
@@ -23,9 +23,9 @@ from runoff_traces.usage.counts import Usage
 class TaskSpan(Scope):
     """The task's clock starts when this is made. A rescoring one only groups its attempts."""
 
-    sender: Strays
+    sender: UnclaimedRequests
     wraps = False  # Its blocks are opened by the user's own code.
-    outside: Strays | None = None  # The requests that its recording saw outside any task.
+    outside: UnclaimedRequests | None = None  # What its recording saw outside any task.
 
     def __init__(
         self,
@@ -44,7 +44,9 @@ class TaskSpan(Scope):
         self.usages: list[Usage] = []
         self.charged: Charged = {}
         self.paid: dict[str, tuple[int, int]] = {}  # The tokens of its requests, by reply id.
-        self.sender = Strays(recorder, self.trace_id, None if rescoring else self.span_id)
+        self.sender = UnclaimedRequests(
+            recorder, self.trace_id, None if rescoring else self.span_id
+        )
         self.labels: dict[str, float] = {}
         # It goes out with the task's first output, so that the task can be rescored.
         self.question = None if rescoring else Question(task.input, dict(task.metadata))

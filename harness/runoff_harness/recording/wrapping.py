@@ -8,12 +8,12 @@ from typing import Any, Final
 
 from runoff_harness.answers.labels import as_label
 from runoff_harness.recording.attempt import Attempt
-from runoff_harness.recording.books import Book, current_book, opened
 from runoff_harness.recording.instrumentation import notice_libraries
+from runoff_harness.recording.open_recordings import OpenRecording, current_recording, opened
 from runoff_harness.recording.open_task import Block, OpenTask, candidate_id
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.recording.request_spans import Strays
+from runoff_harness.recording.request_spans import UnclaimedRequests
 from runoff_harness.recording.scope import current_scope
 from runoff_harness.recording.segment import recording
 from runoff_harness.recording.service import Rotation, service_recording
@@ -40,17 +40,17 @@ def record(folder: Path, options: Options) -> Iterator[Path]:
     """Record the tasks inside the block as one run."""
     privacy = options.privacy()
     with recording(folder, Opening.of(options, privacy), privacy) as (recorder, writer):
-        strays = Strays(recorder)
+        unclaimed = UnclaimedRequests(recorder)
         try:
-            with opened(Book(recorder, strays)):
+            with opened(OpenRecording(recorder, unclaimed)):
                 yield folder
         finally:
-            had_strays = bool(strays.requests)
+            had_unclaimed = bool(unclaimed.requests)
             with suppress(WriteError):  # The writer reports that when it closes.
-                strays.close()
+                unclaimed.close()
     if recorder.unreported:
         calls = counted(recorder.unreported, "call")
-        fix = _IF_FROM_THREADS if had_strays else _IF_UNSEEN
+        fix = _IF_FROM_THREADS if had_unclaimed else _IF_UNSEEN
         recorder.log.warning(f"{calls} reported no usage. {fix}")
     if writer.delivery and not writer.delivery.complete:
         recorder.log.warning(writer.delivery.summary())
@@ -62,7 +62,10 @@ def record_service(folder: Path, options: Options, rotation: Rotation) -> Iterat
     privacy = options.privacy()
     privacy.keeps_answers = options.outputs
     opening = Opening.of(options, privacy)
-    with service_recording(folder, opening, privacy, rotation) as service, opened(Book(service)):
+    with (
+        service_recording(folder, opening, privacy, rotation) as service,
+        opened(OpenRecording(service)),
+    ):
         yield folder
 
 
@@ -72,10 +75,10 @@ def new_task(given: Task) -> Iterator[tuple[Recorder, Task] | None]:
 
     Raises InputError if the task is malformed, or its id was used in this run.
     """
-    if (book := current_book()) is None:
+    if (current := current_recording()) is None:
         yield None
         return
-    with book.source.lease() as recorder:
+    with current.source.lease() as recorder:
         yield recorder, _claimed(recorder, given)
 
 
@@ -106,14 +109,14 @@ def task(
     Raises:
         InputError: Outside `runoff.record`, and for an id that the run has had already.
     """
-    book = _book("task")
+    current = _recording_for("task")
     given = Task(id, input, metadata or {}, split, group)  # type: ignore[arg-type]
     notice_libraries()
-    with book.source.lease() as recorder:
+    with current.source.lease() as recorder:
         span = OpenTask(recorder, _claimed(recorder, given))
-        span.outside = book.strays
-        if book.strays:  # In a service, the only open task may be another request's.
-            book.tasks.add(span)
+        span.outside = current.unclaimed
+        if current.unclaimed:  # In a service, the only open task may be another request's.
+            current.tasks.add(span)
         span.enter()
         outcome = Outcome.SUCCESS
         try:
@@ -123,7 +126,7 @@ def task(
             raise
         finally:
             span.leave()
-            book.tasks.discard(span)
+            current.tasks.discard(span)
             span.end(outcome)
 
 
@@ -236,11 +239,11 @@ def label(
             if span.span.ended:
                 span.write_labels()
         return
-    book, task_id = _book("label"), identifier(task, "A task's id")
-    with book.source.lease() as recorder:
+    current, task_id = _recording_for("label"), identifier(task, "A task's id")
+    with current.source.lease() as recorder:
         value = _label_value(correct, quality, recorder)
         with recorder.lock:
-            if book.strays and task_id not in recorder.task_ids:
+            if current.unclaimed and task_id not in recorder.task_ids:
                 raise InputError(f"runoff.label(): this recording has no task {task_id}.")
         recorder.writer.labels([Label.of(task_id, candidate_id(candidate, arm), value)])
 
@@ -271,7 +274,7 @@ def _open_task(given: OpenTask | None, caller: str) -> OpenTask:
     found = scope.task if isinstance(scope, Attempt) else scope
     if isinstance(found, OpenTask) and not found.recorder.closed:
         return found
-    tasks = list(_book(caller).tasks)
+    tasks = list(_recording_for(caller).tasks)
     if not tasks:
         raise InputError(f"runoff.{caller}() must be inside `with runoff.task(...)`.")
     if len(tasks) == 1 and isinstance(tasks[0], OpenTask):
@@ -282,7 +285,7 @@ def _open_task(given: OpenTask | None, caller: str) -> OpenTask:
     )
 
 
-def _book(caller: str) -> Book:
-    if book := current_book():
-        return book
+def _recording_for(caller: str) -> OpenRecording:
+    if current := current_recording():
+        return current
     raise InputError(f"runoff.{caller}() must be inside `with runoff.record(...)`.")

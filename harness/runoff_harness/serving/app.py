@@ -8,13 +8,13 @@ from typing import Any, Final
 
 import anyio
 
-from runoff_harness.recording.log import Log
 from runoff_harness.serving.api_errors import NO_RETRY, ApiError
 from runoff_harness.serving.chat import chat_task
 from runoff_harness.serving.door import Headers, Receive, check_client, read_body
 from runoff_harness.serving.gateway import Gateway
 from runoff_harness.serving.replies import as_stream
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.log import Log
 
 _METHODS: Final = {"/v1/chat/completions": "POST", "/v1/models": "GET", "/health": "GET"}
 _MODEL: Final = {"object": "model", "created": 0, "owned_by": "runoff"}

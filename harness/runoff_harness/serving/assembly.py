@@ -13,9 +13,7 @@ from runoff_harness.calling.caller import Caller
 from runoff_harness.calling.candidates import Steps
 from runoff_harness.calling.concurrency import MOST_CONCURRENCY
 from runoff_harness.calling.throttle import Throttle
-from runoff_harness.process import open_file_limit
-from runoff_harness.recording.books import Leasing
-from runoff_harness.recording.log import Log
+from runoff_harness.recording.open_recordings import Leasing
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service import Rotation, service_recording
@@ -30,6 +28,8 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
 from runoff_traces.base.errors import InputError, counted
+from runoff_traces.base.log import Log
+from runoff_traces.base.process import open_file_limit
 from runoff_traces.format.run_folder import Plan
 
 _MOST_WORKERS: Final = 256

@@ -18,10 +18,8 @@ from runoff_harness.calling.caller import Caller
 from runoff_harness.calling.candidates import Steps
 from runoff_harness.calling.pacing import RateLimit
 from runoff_harness.calling.throttle import Throttle
-from runoff_harness.process import at_exit
 from runoff_harness.recording.instrumentation import listening
 from runoff_harness.recording.lag import running_loop
-from runoff_harness.recording.log import Log
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.wrapping import new_task
 from runoff_harness.recording.writer import Writer
@@ -32,6 +30,8 @@ from runoff_harness.spec.options import Options
 from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
 from runoff_traces.base.errors import InputError, RunError
+from runoff_traces.base.log import Log
+from runoff_traces.base.process import at_exit
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from runoff_harness.calling.candidates import Steps
 from runoff_harness.calling.throttle import Throttle
-from runoff_harness.recording.books import Leasing
+from runoff_harness.recording.open_recordings import Leasing
 from runoff_harness.serving.answering import Answer, ServedTask, turn
 from runoff_harness.serving.api_errors import NO_RETRY, ApiError
 from runoff_harness.serving.chat import ChatTask

@@ -13,9 +13,9 @@ from typing import Any, Final
 
 import uvicorn
 
-from runoff_harness.process import on_stop_signal, tuned_for_calls
 from runoff_traces.base.errors import InputError, RunError
 from runoff_traces.base.files import cause
+from runoff_traces.base.process import on_stop_signal, tuned_for_calls
 
 _BACKLOG: Final = 2048
 _KEEP_IDLE_S: Final = 75  # Longer than clients and load balancers keep an idle connection.

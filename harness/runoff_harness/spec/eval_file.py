@@ -16,7 +16,6 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Final, TypeAlias
 
 from runoff_harness.answers.keys import implied_key
-from runoff_harness.process import importable
 from runoff_harness.redaction import Privacy, keys_among
 from runoff_harness.spec.arms import declared_arms, sha256_without_arms
 from runoff_harness.spec.evaluation import Evaluation, HasProvenance
@@ -26,6 +25,7 @@ from runoff_harness.spec.origin import Origin, digest, source_of
 from runoff_harness.usage.bounds import Limits
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import read_bytes, sha256
+from runoff_traces.base.process import importable
 
 AnyEvaluation: TypeAlias = Evaluation | str | os.PathLike[str] | object
 

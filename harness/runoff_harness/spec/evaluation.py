@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from runoff_harness.process import importable
 from runoff_harness.spec.origin import Origin
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_traces.base.findings import Finding
+from runoff_traces.base.process import importable
 
 
 class HasProvenance(ABC):

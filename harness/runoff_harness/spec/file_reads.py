@@ -11,8 +11,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, Final
 
-from runoff_harness.process import patched
 from runoff_harness.spec.origin import is_own
+from runoff_traces.base.process import patched
 
 _readers: Final[list[Callable[[Path], None]]] = []
 _written: Final[set[Path]] = set()

@@ -8,9 +8,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Final
 
-from runoff_harness.process import patched
 from runoff_harness.usage.wire import caches, of_aiohttp, of_dspy, of_httpx
 from runoff_harness.usage.wire.watch import FindSender, Patch
+from runoff_traces.base.process import patched
 
 _TAPS: Final[dict[str, Callable[[ModuleType, FindSender], list[Patch]]]] = {
     "httpx": of_httpx.patches,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.recording.request_spans import Strays
+from runoff_harness.recording.request_spans import UnclaimedRequests
 from runoff_harness.recording.scope import Scope
 from runoff_traces.base.errors import InputError
 
@@ -20,50 +20,50 @@ class Leasing(Protocol):
 
 
 @dataclass(eq=False)
-class Book:
-    """One open `runoff.record` block. A service has no `strays`, as it has other work too."""
+class OpenRecording:
+    """One open `runoff.record` block. A service keeps no `unclaimed` requests."""
 
     source: Leasing
-    strays: Strays | None = None
+    unclaimed: UnclaimedRequests | None = None
     tasks: set[Scope] = field(default_factory=set)  # Those that a thread may take for its own.
 
 
 # Thread pools do not carry context variables, so with only one open there is no need for one.
-_open: list[Book] = []
-_current: ContextVar[Book | None] = ContextVar("runoff_book", default=None)
+_open: list[OpenRecording] = []
+_current: ContextVar[OpenRecording | None] = ContextVar("runoff_recording", default=None)
 
 
 @contextmanager
-def opened(book: Book) -> Iterator[None]:
-    """Record the tasks of the code inside the block in this book."""
+def opened(recording: OpenRecording) -> Iterator[None]:
+    """Record the tasks of the code inside the block in this recording."""
     outer = _current.get()
-    _open.append(book)
-    _current.set(book)
+    _open.append(recording)
+    _current.set(recording)
     try:
         yield
     finally:
         _current.set(outer)  # Not by token: a notebook opens and closes in different cells.
-        _open.remove(book)
+        _open.remove(recording)
 
 
-def current_book() -> Book | None:
+def current_recording() -> OpenRecording | None:
     """Raises InputError in a thread that cannot tell which of several it is in."""
-    if (book := _found()) or not _open:
-        return book
+    if (recording := _find()) or not _open:
+        return recording
     raise InputError(
         "Several runoff.record() blocks are open, and this thread is in none. "
         "Start it with contextvars.copy_context().run."
     )
 
 
-def outside_tasks() -> Strays | None:
+def outside_tasks() -> UnclaimedRequests | None:
     """Where a request goes that is made in no task."""
-    book = _found()
-    return book.strays if book else None
+    recording = _find()
+    return recording.unclaimed if recording else None
 
 
-def _found() -> Book | None:
-    books = _open.copy()
-    if (book := _current.get()) in books:
-        return book
-    return books[0] if len(books) == 1 else None
+def _find() -> OpenRecording | None:
+    recordings = _open.copy()
+    if (recording := _current.get()) in recordings:
+        return recording
+    return recordings[0] if len(recordings) == 1 else None
