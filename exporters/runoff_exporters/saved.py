@@ -42,7 +42,7 @@ def send_sources(
     found = {
         (path.resolve(), run): (path, kind, run)
         for source, run in map(split_run, sources)
-        for path, kind in expand(source)
+        for path, kind in expand(source, names)
     }
     findings: list[Finding] = []
     streams = [

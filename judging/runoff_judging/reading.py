@@ -173,7 +173,7 @@ def _in_memory(data: Any, required: Sequence[str], names: Names) -> Table:
     except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
         raise InputError(f"The table cannot be read: {error}") from None
     ours = {theirs: name for name, theirs in names.theirs.items()}
-    table = Table.of(Path("table"), frame, lambda row: f"row {row + 1}").renamed(
+    table = Table.of(Path("table"), frame, lambda row: f"table row {row + 1}").renamed(
         lambda header: ours.get(header, column_name(header)), ours.__contains__
     )
     if missing := [name for name in required if name not in table]:

@@ -1,5 +1,7 @@
+import json
 import random
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from pathlib import Path
 
 import polars as pl
@@ -141,3 +143,52 @@ def test_a_file_for_each_task_and_model_is_read_as_one_table_for_each_model(tmp_
     assert [len(part.files) for part in recording.origin.parts] == [3, 3]
     assert accuracy_by_arm(recording) == {"small": 0, "large": 100}
     assert read_content(recording, ["q2"]).candidates["output"].n_unique() == 2
+
+
+def test_a_table_named_results_is_read_with_its_folder_but_a_summary_is_not(tmp_path, cli):
+    table(tmp_path, "a.csv", "small")
+    table(tmp_path, "large.results.csv", "large")
+    for command, name in (("replay", "results.csv"), ("account", "cost.results.csv")):
+        cli(command, tmp_path / "a.csv", "--output", tmp_path / name)
+        assert (tmp_path / name).exists()
+    assert cli("replay", tmp_path / "a.csv", "--output", tmp_path / "results.json").code == 0
+    assert accuracy_by_arm(tmp_path) == {"small": 0, "large": 100}
+
+
+TRIAL_MAP = {"task_id": "task", "candidate_id": "trial", "correct": "result.passed", "arm": "agent"}
+
+
+def write_trials(folder, name):
+    """The agent `large` passes. One trial of `small` crashed, and has no result."""
+    for task, agent, number in product(("q1", "q2"), ("small", "large"), range(3)):
+        (home := folder / f"{task}-{agent}-{number}").mkdir()
+        trial = {"result": {"passed": agent == "large"}, "task": task, "agent": agent}
+        if home.name == "q1-small-0":
+            del trial["result"]
+        (home / name).write_text(json.dumps(trial | {"trial": home.name}, indent=2))
+        (home / "config.json").write_text(json.dumps({"task": task, "timeout": 60}))
+
+
+@pytest.mark.parametrize("name", ["trial.json", "results.json"])
+def test_a_file_for_each_trial_makes_one_pool_for_each_agent(tmp_path, name):
+    write_trials(tmp_path, name)
+    recording = runoff.load(tmp_path, map=TRIAL_MAP)
+    assert recording.candidates.group_by("task_id", "arm").len()["len"].to_list() == [3] * 4
+    assert (recording.labels.height, recording.labels["correct"].sum()) == (11, 6)
+    assert recording.origin.not_replayable is None
+    assert read_content(recording).candidates.height == 12
+
+
+@pytest.mark.parametrize("name", ["trial.json", "results.json"])
+def test_a_damaged_trial_is_named_and_not_passed_over(tmp_path, name):
+    write_trials(tmp_path, name)
+    (tmp_path / "q2-large-1" / name).write_text('{"task": "q2", "tri')
+    with pytest.raises(InputError, match=f"q2-large-1/{name}"):
+        runoff.load(tmp_path, map=TRIAL_MAP)
+
+
+def test_a_file_for_each_seed_is_one_pool_if_its_candidates_have_their_own_ids(tmp_path):
+    for seed in range(3):
+        rows = f"task_id,candidate_id,answer\nq1,s{seed},4\nq2,s{seed},5\n"
+        (tmp_path / f"{seed}.csv").write_text(rows)
+    assert runoff.load(tmp_path).candidates["candidate_id"].to_list() == ["s0", "s1", "s2"] * 2

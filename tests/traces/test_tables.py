@@ -328,3 +328,57 @@ def test_a_run_s_labels_keep_their_ids_exactly_and_the_last_one_counts(tmp_path)
     rows = [{"task_id": " q", "candidate_id": "0", "correct": label} for label in (True, False)]
     (path := tmp_path / "labels.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     assert read_labels(path).rows() == [(" q", "0", False, 0.0)]
+
+
+CASES = [{"q": q, "text": text, "ok": text == "4"} for q in "ab" for text in "45"]
+CASE_MAP = {"task_id": "cases.q", "answer": "cases.text", "correct": "cases.ok"}
+
+
+@pytest.mark.parametrize("way", ["cases", "data", "tasks", "parquet", "csv", "in lists"])
+def test_a_list_of_task_ids_gives_a_task_for_each_item(tmp_path, way):
+    path, paths = tmp_path / "file", CASE_MAP
+    if way == "parquet":
+        pl.DataFrame({"cases": [CASES[:1], CASES[1:]]}).write_parquet(path)
+    elif way == "csv":
+        pl.DataFrame({"cases": [json.dumps(CASES)]}).write_csv(path)
+    elif way == "in lists":
+        cases = [{"q": q, "text": ["4", "5"], "ok": [True, False]} for q in "ab"]
+        path.write_text(json.dumps({"cases": cases}))
+    else:
+        path.write_text(json.dumps({way: CASES}, indent=2))
+        paths = {ours: theirs.replace("cases", way) for ours, theirs in paths.items()}
+    recording = runoff.load(path, map=paths)
+    rows = recording.candidates.select("task_id", "answer").rows()
+    assert rows == [(case["q"], case["text"]) for case in CASES]
+    assert recording.labels["correct"].to_list() == [True, False] * 2
+    assert runoff.load(path, map={"task_id": paths["task_id"]}).tasks.height == 2
+
+
+def test_a_total_beside_a_list_of_tasks_is_not_charged_to_each(tmp_path):
+    row = {"model": "m", "cost_usd": 4, "input_tokens": 400, "cases": CASES}
+    recording = runoff.load(saved(tmp_path, json.dumps(row)), map=CASE_MAP)
+    rows = recording.calls.select("model", "stated_cost_usd", "input_tokens").rows()
+    assert rows == [("m", None, None)] * 4
+    assert [finding.examples for finding in recording.origin.findings] == [
+        ("cost_usd", "input_tokens")
+    ]
+
+
+def test_tasks_and_labels_may_be_in_a_list_too(tmp_path):
+    cases = [{"q": q, "ask": [{"role": "user", "content": q}], "n": 0, "ok": True} for q in "ab"]
+    path = saved(tmp_path, json.dumps({"cases": cases}))
+    tasks = TaskFile(path, Names({"id": "cases.q", "input": "cases.ask"}))
+    assert [(task.id, task.input) for task in tasks] == [(c["q"], c["ask"]) for c in cases]
+    paths = {"task_id": "cases.q", "candidate_id": "cases.n", "correct": "cases.ok"}
+    assert read_labels(path, Names(paths))["task_id"].to_list() == ["a", "b"]
+
+
+def test_an_id_of_several_parts_stays_one_id(tmp_path):
+    path = saved(tmp_path, '{"task_id": ["algebra", 3], "answer": "4"}')
+    assert runoff.load(path).tasks["task_id"].to_list() == ['["algebra",3]']
+
+
+def test_a_verifier_that_has_a_cost_and_no_name_is_paid_for(tmp_path):
+    path = saved(tmp_path, "task_id,score,cost_usd,verifier_cost_usd\nq1,0.9,1,0.25\nq1,,1,\n")
+    totals = runoff.account(path).totals
+    assert (totals.calls, totals.estimated_cost_usd) == (3, Decimal("2.25"))

@@ -304,3 +304,20 @@ def test_a_promptfoo_run_replays_to_the_figures_that_it_printed(files, tmp_path)
         assert f"{recording.labels['correct'].sum()} passed ({pass_rate:.2f}%)" in printed
         totals = runoff.account(recording).to_dict()["totals"]
         assert f"Total Tokens: {totals['input_tokens'] + totals['output_tokens']}" in printed
+
+
+def test_filters_without_names_do_not_overwrite_the_first(tmp_path):
+    rows = [
+        {"doc_id": n, "resps": [["It is 8."]], "filtered_resps": [kept], "exact_match": right}
+        for kept, right in (("[invalid]", 0.0), ("8", 1.0))
+        for n in range(3)
+    ]
+    path = saved(tmp_path, lines(rows))
+    first = runoff.load(path)
+    assert first.labels["correct"].to_list() == [False] * 3
+    assert first.candidates["answer"].to_list() == [None] * 3
+    [finding] = first.origin.findings
+    assert "filter-2" in finding.fix
+    second = runoff.load(path, map={"correct": "filter-2"})
+    assert second.labels["correct"].to_list() == [True] * 3
+    assert second.candidates["answer"].to_list() == ["8"] * 3

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -169,7 +169,7 @@ class _Found:
         wanted: dict[Path, list[str]] = {}
         seen: dict[object, Path] = {}
         for source, run in map(split_run, sources):
-            for found, kind in expand(source):
+            for found, kind in expand(source, names):
                 path = seen.setdefault(identity(found), found)
                 kinds[path] = kind
                 wanted.setdefault(path, []).append(run or _EVERY_RUN)
@@ -188,10 +188,8 @@ class _Found:
 
 def _read(found: _Found, own_labels: bool, executor: Executor | None) -> Recording:
     files = [*found.kinds, *(path for folder in found.folders for path in folder.span_files())]
-    with ThreadPoolExecutor(1) as background:
-        digests = background.submit(lambda: {path: sha256(path) for path in files})
-        runs = _each_run(found, own_labels, executor)
-        hashes = _hashes("traces", digests.result())
+    runs = _each_run(found, own_labels, executor)
+    hashes = _hashes("traces", {path: sha256(path) for path in files})
     labelled = {path: sha256(path) for run in runs.values() for path in run.origin.label_files}
     recording = combine(listed(found.sources, 3), runs)
     origin = replace(
@@ -204,19 +202,14 @@ def _read(found: _Found, own_labels: bool, executor: Executor | None) -> Recordi
 
 def _each_run(found: _Found, own_labels: bool, executor: Executor | None) -> dict[str, Recording]:
     runs = {}
-    with ThreadPoolExecutor(1) as background:
-        # Labels are decoded in Python while Polars and NumPy work on the spans.
-        paths = (folder.path / run_folder.LABELS for folder in found.folders if own_labels)
-        early = {path: background.submit(read_labels, path) for path in paths if is_filled(path)}
-        for recording, path in chain(_runs_in_spans(found, executor), _other_runs(found)):
-            part = replace(recording.origin.parts[0], sources=found.sources)
-            recording = _of_part(recording, part)
-            if own_labels and path and is_filled(path):
-                labels = early[path].result() if path in early else read_labels(path)
-                recording = _with_own_labels(recording, path, labels)
-            if own_labels:
-                recording = on_scale(recording, found.names.quality_scale, path or part.name)
-            runs[part.name] = recording
+    for recording, path in chain(_runs_in_spans(found, executor), _other_runs(found)):
+        part = replace(recording.origin.parts[0], sources=found.sources)
+        recording = _of_part(recording, part)
+        if own_labels and path and is_filled(path):
+            recording = _with_own_labels(recording, path, read_labels(path))
+        if own_labels:
+            recording = on_scale(recording, found.names.quality_scale, path or part.name)
+        runs[part.name] = recording
     return runs
 
 

@@ -6,7 +6,7 @@ from typing import Final
 import polars as pl
 
 from runoff_traces.format.service_tiers import tier_named
-from runoff_traces.format.vocabulary import Outcome, Role
+from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.readers.cells import Table
 from runoff_traces.tables.schema import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, as_money
 
@@ -38,7 +38,10 @@ def scoring_steps(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
     steps = rows.select(*IDS, "start_ms", "end_ms")
     if not any(column in table for column in OF_VERIFIER):
         return steps
-    verifier = table.text("verifier")
+    has_usage = pl.any_horizontal(
+        table.text(f"verifier_{column}").is_not_null() for column in MEASURES
+    )
+    verifier = pl.coalesce(table.text("verifier"), pl.when(has_usage).then(pl.lit(DEFAULT_SCORE)))
     was_called = verifier.is_not_null()
     ended = pl.col("end_ms") + latency_ms(table, "verifier_latency_ms")
     return steps.with_columns(
@@ -49,7 +52,7 @@ def scoring_steps(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def verifications(table: Table, steps: pl.DataFrame) -> pl.DataFrame:
-    """A call for each of the scoring steps that names a verifier."""
+    """A call for each of the scoring steps that has a verifier."""
     if "verifier" not in steps:
         return pl.DataFrame()
     calls = steps.with_columns(

@@ -70,11 +70,12 @@ class CandidateTable:
             raise InputError(
                 f"{table.path}: has over {MAX_SCORE_NAMES} score columns, which is the limit."
             )
+        table, of_tasks = _without_values_of_several_tasks(table)
         table, noticed = _row_for_each_candidate(table)
-        return cls(table, _checked_rows(table), (*findings, *noticed))
+        return cls(table, _checked_rows(table), (*findings, *of_tasks, *noticed))
 
     def recording(self, part: Part) -> Recording:
-        """Each row is one generation. Its scores came with that, unless it names a verifier."""
+        """Each row is one generation. Its scores came with that, unless it has a verifier."""
         table = self.table
         is_failed = table.booleans("call_failed") | table.booleans("call_rejected")
         rows = self.rows.with_columns(
@@ -120,6 +121,22 @@ def _is_of_candidate(column: str) -> bool:
     return column in _OF_CANDIDATE or column in _TEXTS or bool(score_name(column))
 
 
+def _without_values_of_several_tasks(table: Table) -> tuple[Table, list[Finding]]:
+    """Beside a list of tasks, a single score or count is their mean or their sum."""
+    unused = [
+        name
+        for name in table.headers
+        if name in table.repeated and _is_of_candidate(name) and name != "candidate_id"
+    ]
+    return table.without(unused), _not_read(table, unused)
+
+
+def _not_read(table: Table, columns: list[str]) -> list[Finding]:
+    headers = [table.headers[name] for name in columns]
+    said = f"Where candidates are in lists, single values are not read: {listed(headers)}."
+    return [note("single_values", said, len(headers), headers)] if headers else []
+
+
 def _row_for_each_candidate(table: Table) -> tuple[Table, list[Finding]]:
     """Spread the columns of lists, unless the lists are only answers such as [1, 2]."""
     columns = [name for name in table.headers if name in _SHARED or _is_of_candidate(name)]
@@ -133,9 +150,7 @@ def _row_for_each_candidate(table: Table) -> tuple[Table, list[Finding]]:
         table = table.with_values("reference", table.exact("answer").to_list())
         said = "Each row has one answer beside its lists, which is taken to be the reference."
         findings.append(note("answer_is_reference", said))
-    if unused := [table.headers[name] for name in single if name != "answer"]:
-        said = f"Where candidates are in lists, single values are not read: {listed(unused)}."
-        findings.append(note("single_values", said, len(unused), unused))
+    findings += _not_read(table, [name for name in single if name != "answer"])
     spread = nested.spread(table.without(single), lists)
     if empty := table.ids("task_id").filter(~table.rows.is_in(spread.rows.implode())).to_list():
         said = f"Left out for having no candidates: {counted(len(empty), 'row')}, {listed(empty)}."

@@ -29,10 +29,11 @@ class Table:
     frame: pl.DataFrame
     headers: Mapping[str, str]  # By column, as the file spells it.
     rows: pl.Series  # The position of each in the file, empty rows included.
-    locate: Callable[[int], str]
-    originals: Sequence[dict[str, Any]] | None
+    locate: Callable[[int], str]  # The file and line at such a position.
+    originals: Sequence[dict[str, Any]] | None  # The JSON object of each row.
     separator: str | None
     nested: Collection[str] = ()  # The headers under which lists and objects stand as JSON text.
+    repeated: Collection[str] = ()  # Columns that had one value for a whole list of ids.
 
     @classmethod
     def of(
@@ -62,6 +63,7 @@ class Table:
         is_kept = pl.any_horizontal(is_filled) & ~pl.all_horizontal(is_header)
         rows = frame.lazy().select(is_kept).collect().to_series().arg_true()
         filled = frame if len(rows) == frame.height else frame[rows]
+        originals = originals and [originals[row] for row in rows]
         return cls(path, filled, spelled, rows, locate, originals, separator, nested)
 
     def with_values(self, column: str, values: list[Any]) -> Self:
@@ -71,8 +73,8 @@ class Table:
         if is_nested(values):
             nested.add(header)
         if self.originals:
-            for row, value in zip(self.rows, values, strict=True):
-                self.originals[row][header] = value
+            for original, value in zip(self.originals, values, strict=True):
+                original[header] = value
         frame = pl.DataFrame({**self.frame.to_dict(), column: as_text(values)})
         return replace(self, frame=frame, headers={**self.headers, column: header}, nested=nested)
 
@@ -104,7 +106,7 @@ class Table:
         return column in self.headers
 
     def place(self, row: int) -> str:
-        return f"{self.path} {self.locate(self.rows[row])}"
+        return self.locate(self.rows[row])
 
     def refuse(self, faults: pl.Series, message: Callable[[int], str]) -> None:
         """Raise InputError at the first row with a fault. `message` is given the row's number."""
@@ -118,9 +120,9 @@ class Table:
         """Each row by our column names, with JSON's and Parquet's own types."""
         if self.originals is None:
             return self.frame.to_dicts()
-        rows = (self.originals[row] for row in self.rows)
         return [
-            {name: row[key] for name, key in self.headers.items() if key in row} for row in rows
+            {name: row[key] for name, key in self.headers.items() if key in row}
+            for row in self.originals
         ]
 
     def text(self, column: str) -> pl.Series:

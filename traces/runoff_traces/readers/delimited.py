@@ -13,6 +13,7 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import line_blocks, text_of
+from runoff_traces.readers.limits import check_lines
 
 _SEPARATORS: Final = ",;\t|"
 _FENCE: Final = "```"  # Around a table that was pasted from a chat.
@@ -43,14 +44,11 @@ csv: Final = _own_csv_module()
 class Delimited:
     """Every cell is text, in columns named by their position.
 
-    Spaces after a comma are not part of a cell, unless they are inside its quotes. `content` stands
-    in for the file's own, where it is in memory already.
+    Spaces after a comma are not part of a cell, unless they are inside its quotes.
     """
 
-    def __init__(
-        self, path: Path, is_header: Callable[[list[str]], bool], content: bytes | None = None
-    ) -> None:
-        self._path, self._content = path, content
+    def __init__(self, path: Path, is_header: Callable[[list[str]], bool]) -> None:
+        self._path = path
         _, start = next(self._blocks(), (1, ""))
         readings: list[tuple[int, str, list[str]]] = [
             (
@@ -67,6 +65,7 @@ class Delimited:
             key=lambda found: (is_header(found[2]), sum(map(bool, found[2])), -found[0]),
             default=(1, ",", []),
         )
+        check_lines(path, columns=len(self.header), header_lines=self._header_line)
         titles = islice(io.StringIO(start), self._header_line - 1)
         self._is_fenced = any(title.startswith(_FENCE) for title in titles)
         self._schema = {str(position): pl.String() for position in range(len(self.header))}
@@ -85,11 +84,10 @@ class Delimited:
 
     def locate(self, row: int) -> str:
         line, _ = next(islice(self._rows(self._body(), self._header_line + 1), row, None))
-        return f"line {line}"
+        return f"{self._path} line {line}"
 
     def _blocks(self) -> Iterator[Block]:
-        blocks = [(1, self._content)] if self._content else line_blocks(self._path, _BLOCK_BYTES)
-        for line, content in blocks:
+        for line, content in line_blocks(self._path, _BLOCK_BYTES):
             yield line, text_of(content, self._path, line).replace("\r\n", "\n").replace("\r", "\n")
 
     def _body(self) -> Iterator[Block]:

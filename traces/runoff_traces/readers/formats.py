@@ -21,6 +21,7 @@ from runoff_traces.readers.tools import (
     promptfoo,
     search_and_learn,
 )
+from runoff_traces.tables.mapping import Names
 
 # The first that claims a file reads it. The last claims every file.
 READERS: Final = (
@@ -39,9 +40,10 @@ READERS: Final = (
 )
 
 MAX_FOLDER_DEPTH: Final = 8
+_NO_NAMES: Final = Names()
 _SUFFIXES: Final = (".json", ".jsonl", ".ndjson", ".eval", ".csv", ".tsv", ".parquet")
 _NEVER_SOURCES: Final = re.compile(r"(.*labels|(.*\.)?(prices|policy|policies|tasks|logs))\.")
-_RESULTS: Final = re.compile(r"(.*\.)?results\.")  # Ours are no source, but another tool's may be.
+_RESULTS: Final = re.compile(r"(.*\.)?results\.")
 _OTLP_KEYS: Final = ("resourceSpans", "resource_spans", "resourceLogs", "resourceMetrics")
 _OTLP_WRAPPERS: Final = ("batches", "result", "error")  # Tempo's export, and Jaeger's v3 reply.
 
@@ -57,13 +59,13 @@ class Format(Enum):
 Kind = Format | Reader
 
 
-def expand(path: Path, depth: int = 0) -> Iterator[tuple[Path, Kind]]:
+def expand(path: Path, names: Names = _NO_NAMES, depth: int = 0) -> Iterator[tuple[Path, Kind]]:
     """A file or run folder itself, or else the sources in a folder, in name order.
 
     Raises InputError for a path that is missing or holds no source.
     """
     if not path.is_dir():
-        yield path, recognise(path)
+        yield path, recognise(path, names)
     elif (path / run_folder.MANIFEST).exists() or service_folder.is_service(path):
         yield path, Format.RUN_FOLDER
     elif (traces := path / lab.TRACES).exists() and recognise(traces) is lab_files.READER:
@@ -71,13 +73,16 @@ def expand(path: Path, depth: int = 0) -> Iterator[tuple[Path, Kind]]:
     elif depth == MAX_FOLDER_DEPTH:
         raise InputError(f"{path}: is nested past the limit of {MAX_FOLDER_DEPTH} folders.")
     else:
-        found = list(_in_folder(path, depth))
+        found = list(_in_folder(path, names, depth))
         if not found and not depth:
-            raise InputError(f"{path}: holds no run, traces, candidate table or tool's results.")
+            mapped = " with the ids that `map` names" if "candidate_id" in names.theirs else ""
+            raise InputError(
+                f"{path}: holds no run, traces, tool's results or candidate table{mapped}."
+            )
         yield from found
 
 
-def recognise(path: Path) -> Kind:
+def recognise(path: Path, names: Names = _NO_NAMES) -> Kind:
     """Tell a file's format from its content."""
     glimpse = Glimpse(path)
     if not glimpse.start.strip():
@@ -85,6 +90,9 @@ def recognise(path: Path) -> Kind:
     if spans := _opening_of_spans(glimpse):
         return spans
     reader = next(reader for reader in READERS if reader.claims(glimpse))
+    is_mapped = glimpse.has(names.theirs.get("task_id", "").partition(".")[0])
+    if is_mapped and reader in (lab_files.READER, table_files.READER):
+        return table_files.READER  # Whatever other keys it has, such as "tasks" or "result".
     if reader is table_files.READER:
         return _spans_in_another_order(glimpse) or reader
     return reader
@@ -112,7 +120,7 @@ def _spans_in_another_order(glimpse: Glimpse) -> Format | None:
     return None
 
 
-def _in_folder(folder: Path, depth: int) -> Iterator[tuple[Path, Kind]]:
+def _in_folder(folder: Path, names: Names, depth: int) -> Iterator[tuple[Path, Kind]]:
     """Files that a tool writes beside its results are passed over, whatever state they are in."""
     children = [child for child in sorted(folder.iterdir()) if not child.name.startswith(".")]
     folders = {child for child in children if child.is_dir()}
@@ -120,7 +128,7 @@ def _in_folder(folder: Path, depth: int) -> Iterator[tuple[Path, Kind]]:
     kinds: dict[Path, Kind] = {}
     for file in files:
         with suppress(InputError):
-            kinds[file] = recognise(file)
+            kinds[file] = recognise(file, names)
     patterns = {
         kind.companions(file.name)
         for file, kind in kinds.items()
@@ -129,9 +137,9 @@ def _in_folder(folder: Path, depth: int) -> Iterator[tuple[Path, Kind]]:
     companions = re.compile("|".join(patterns))
     for child in sorted([*folders, *files]):
         if child in folders:
-            yield from expand(child, depth + 1)
-        elif not companions.fullmatch(child.name) and not _is_our_result(child, kinds.get(child)):
-            yield child, kinds.get(child) or recognise(child)
+            yield from expand(child, names, depth + 1)
+        elif not companions.fullmatch(child.name) and _is_wanted(child, kinds.get(child), names):
+            yield child, kinds.get(child) or recognise(child, names)
 
 
 def _may_be_source(path: Path) -> bool:
@@ -139,6 +147,12 @@ def _may_be_source(path: Path) -> bool:
     return name.endswith(_SUFFIXES) and not _NEVER_SOURCES.match(name)
 
 
-def _is_our_result(path: Path, kind: Kind | None) -> bool:
-    is_of_tool = isinstance(kind, Reader) and kind not in (table_files.READER, lab_files.READER)
-    return bool(_RESULTS.match(path.name.lower())) and not is_of_tool
+def _is_wanted(path: Path, kind: Kind | None, names: Names) -> bool:
+    """A folder may hold summaries of its results, and settings and logs beside each trial."""
+    if kind is table_files.READER and "candidate_id" in names.theirs:
+        return table_files.names_candidates(path, names)
+    if not _RESULTS.match(path.name.lower()):
+        return True
+    if kind is table_files.READER:
+        return table_files.lists_results(path, names)
+    return isinstance(kind, Reader) and kind is not lab_files.READER

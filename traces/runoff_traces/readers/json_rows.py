@@ -6,9 +6,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, Final, ParamSpec, TypeVar
 
+import msgspec
+
 from runoff_traces.base.documents import INDENTED, decode, decode_lines, is_torn
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import head, line_blocks, read_bytes
+from runoff_traces.readers.limits import MAX_ROWS, check_lines, check_size
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,6 +23,10 @@ _TOKENS: Final = re.compile(
     rb'"score\w*+"\s*+:\s*+(?:NaN|-?Infinity)|"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity'
 )
 _IN_JSON: Final = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
+
+
+class _Unread(msgspec.Struct, gc=False):
+    """An object that is only counted."""
 
 
 class JsonRows:
@@ -37,11 +44,16 @@ class JsonRows:
 
     def batches(self) -> Iterator[list[Record]]:
         if self._is_array:
-            yield as_python_wrote(decode, read_bytes(self._path), list[Record], self._path)
+            content = read_bytes(self._path)
+            if len(content) > MAX_ROWS:
+                items = as_python_wrote(decode, content, list[_Unread], self._path)
+                check_size(self._path, rows=len(items))
+            yield as_python_wrote(decode, content, list[Record], self._path)
             return
         if self._is_indented:  # As jq prints objects. No block of lines is sure to be whole.
             yield as_python_wrote(decode_lines, read_bytes(self._path), Record, self._path, 1)
             return
+        check_lines(self._path)
         for line, block in line_blocks(self._path, _BATCH_BYTES):
             if not (self._may_be_torn and is_torn(block)):
                 yield as_python_wrote(decode_lines, block, Record, self._path, line)
@@ -49,14 +61,14 @@ class JsonRows:
     def locate(self, row: int) -> str:
         """Where an object is in the file. It takes a slow search, so it is only for errors."""
         if self._is_array or self._is_indented:
-            return f"item {row + 1}"
+            return f"{self._path} item {row + 1}"
         filled = (
             number
             for first, block in line_blocks(self._path)
             for number, text in enumerate(block.split(b"\n"), first)
             if text.strip()
         )
-        return f"line {next(islice(filled, row, None), row + 1)}"
+        return f"{self._path} line {next(islice(filled, row, None), row + 1)}"
 
 
 def as_python_wrote(

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 
 from runoff_traces.readers.cells import Table
+from runoff_traces.readers.limits import check_size
 
 _LONGEST_LITERAL: Final = 16 << 20
 _POSITION: Final = re.compile(r"-?[0-9]{1,9}")
@@ -59,25 +60,53 @@ def holds_lists(table: Table, column: str) -> bool:
     return any(isinstance(_parsed(cell), list) for cell in first)
 
 
+def row_for_each_id(table: Table, key: str, mapped: Collection[str]) -> Table:
+    """Where the column `key` holds lists of ids, a row for each of them.
+
+    The lists that are `mapped`, and any others of the same lengths, are spread with the ids. A list
+    with nothing to go with it is one id, such as ["algebra", 3], unless a path led to it.
+    """
+    if not holds_lists(table, key):
+        return table
+    lists = [column for column in table.headers if holds_lists(table, column)]
+    columns = [
+        column
+        for column in lists
+        if column in mapped or _lengths(table, column) == _lengths(table, key)
+    ]
+    if columns == [key] and "." not in table.headers[key]:
+        return table
+    return replace(spread(table, columns), repeated=table.headers.keys() - columns)
+
+
 def spread(table: Table, columns: Sequence[str]) -> Table:
     """A row for each item of the lists in these columns. The other cells are repeated.
 
     Raises InputError for a row whose lists differ in length.
     """
+    for column in columns:
+        if isinstance((cells := table.frame[column]).dtype, pl.List):  # Parquet packs them tightly.
+            check_size(table.path, rows=int(cells.list.len().sum()))
     lists = {column: values(table, column) for column in columns}
     lengths = [
         _length(table, row, dict(zip(columns, cells, strict=True)))
         for row, cells in enumerate(zip(*lists.values(), strict=True))
     ]
+    check_size(table.path, rows=sum(lengths), columns=table.frame.width)
     rows = pl.Series(
         [row for row, size in enumerate(lengths) for _ in range(size)], dtype=pl.UInt32
     )
+    originals = table.originals and [dict(table.originals[row]) for row in rows]
     table = table.without(columns, keep_headers=True)
-    table = replace(table, frame=table.frame[rows], rows=table.rows[rows])
-    for column, cells in lists.items():
-        filled = (cell or [None] * length for cell, length in zip(cells, lengths, strict=True))
+    table = replace(table, frame=table.frame[rows], rows=table.rows[rows], originals=originals)
+    for column, own in lists.items():
+        filled = (cell or [None] * length for cell, length in zip(own, lengths, strict=True))
         table = table.with_values(column, list(chain.from_iterable(filled)))
     return table
+
+
+def _lengths(table: Table, column: str) -> list[int]:
+    return [len(cell) if isinstance(cell, list) else 0 for cell in values(table, column)]
 
 
 def _length(table: Table, row: int, cells: dict[str, Any]) -> int:

@@ -17,10 +17,14 @@ from runoff_traces.readers import nested
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.delimited import Delimited
 from runoff_traces.readers.json_rows import JsonRows, Record
+from runoff_traces.readers.limits import MAX_COLUMNS, check_size
 from runoff_traces.tables.mapping import Names
 
-MAX_COLUMNS: Final = 2_000
 _JSON_START: Final = re.compile(rb"\s*(\{\s*[\"}]|\[\s*[{\]])")
+
+
+class MissingColumnError(InputError):
+    """A table lacks a column that is required."""
 
 
 class Cells(NamedTuple):
@@ -44,21 +48,21 @@ def read_table(
     Raises InputError if the file is not a table or lacks a required column.
     """
     columns = Columns(path, required, names)
-    return columns.whole_table(_cells(path, columns, may_be_torn))
+    cells = cells_of(path, columns, may_be_torn=may_be_torn)
+    return columns.table(cells, whole_frame(path, cells))
 
 
 def read_batches(path: Path, required: Sequence[str], names: Names | None) -> Iterator[Table]:
     """The same table in bounded memory, with JSON's nested values kept for `Table.records`."""
     columns = Columns(path, required, names)
-    cells, first_row = _cells(path, columns, may_be_torn=False), 0
+    cells, first_row = cells_of(path, columns), 0
 
     def locate(first: int, row: int) -> str:
         return cells.locate(first + row)
 
     for frame, records in cells.batches:
         if frame.width and frame.height:
-            table = columns.table(cells._replace(locate=partial(locate, first_row)), frame, records)
-            yield table
+            yield columns.table(cells._replace(locate=partial(locate, first_row)), frame, records)
         elif frame.width:
             columns.table(cells, frame)  # A header alone is checked too.
         first_row += frame.height
@@ -78,10 +82,6 @@ class Columns:
     def are_in(self, row: list[str]) -> bool:
         return set(self._required) <= set(map(self.rename, row))
 
-    def whole_table(self, cells: Cells) -> Table:
-        frames = [frame for frame, _ in cells.batches] or [pl.DataFrame()]
-        return self.table(cells, pl.concat(frames, how="diagonal", rechunk=True))
-
     def table(
         self, cells: Cells, frame: pl.DataFrame, records: list[Record] | None = None
     ) -> Table:
@@ -100,11 +100,13 @@ class Columns:
         table = self._with_shared(table)
         if missing := [name for name in self._required if name not in table]:
             found = f"Its columns are {listed(table.headers.values(), 20)}" if table.headers else ""
-            raise InputError(
+            raise MissingColumnError(
                 f"{self._path}: has no column {listed(missing)}. {found or 'It is empty'}. "
                 f'If one of them means the same, pass `map={{"{missing[0]}": "COLUMN"}}`.'
             )
-        return table
+        if not self._required:
+            return table
+        return nested.row_for_each_id(table, self._required[0], self._theirs)
 
     def _with_shared(self, table: Table) -> Table:
         """Two of our columns may be mapped to one of theirs, as when a question is its own id."""
@@ -123,55 +125,50 @@ def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", spaced).lower()
 
 
-def is_json(path: Path, start: bytes) -> bool:
-    return bool(_JSON_START.match(start)) or path.suffix.lower() in (".json", ".jsonl")
-
-
-def json_cells(path: Path, batches: Iterable[list[Record]], locate: Callable[[int], str]) -> Cells:
-    nested_keys: set[str] = set()
-
-    def frame(records: list[Record]) -> pl.DataFrame:
-        keys = dict.fromkeys(chain.from_iterable(records))
-        check_width(path, len(keys))
-        columns = {key: [record.get(key) for record in records] for key in keys}
-        nested_keys.update(key for key, values in columns.items() if is_nested(values))
-        return pl.DataFrame({key: as_text(values) for key, values in columns.items()})
-
-    return Cells(((frame(batch), batch) for batch in batches), locate, nested=nested_keys)
-
-
-def delimited_cells(path: Path, columns: Columns, content: bytes | None = None) -> Cells:
-    file = Delimited(path, columns.are_in, content)
-    check_width(path, len(file.header))
+def cells_of(path: Path, columns: Columns, *, may_be_torn: bool = False) -> Cells:
+    start = head(path)
+    if start.startswith(b"PAR1"):
+        return Cells([(parquet_frame(path), None)], lambda row: f"{path} row {row + 1}")
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise InputError(f"{path}: is a workbook or an archive. Save the table as CSV.")
+    if _JSON_START.match(start) or path.suffix.lower() in (".json", ".jsonl"):
+        return _json_cells(path, JsonRows(path, may_be_torn=may_be_torn))
+    file = Delimited(path, columns.are_in)
     batches = ((frame, None) for frame in file.frames())
     return Cells(batches, file.locate, file.header, file.separator)
 
 
-def parquet_frames(path: Path, contents: Sequence[bytes]) -> list[pl.DataFrame]:
+def whole_frame(path: Path, cells: Cells) -> pl.DataFrame:
+    frames, rows = [], 0
+    for frame, _ in cells.batches:
+        frames.append(frame)
+        rows += frame.height
+        check_size(path, rows=rows, columns=frame.width)
+    return pl.concat(frames or [pl.DataFrame()], how="diagonal", rechunk=True)
+
+
+def parquet_frame(path: Path) -> pl.DataFrame:
     try:
-        frames = pl.collect_all([pl.scan_parquet(content) for content in contents])
+        file = pl.scan_parquet(read_bytes(path))
+        rows = file.select(pl.len()).collect().item()
+        check_size(path, rows=rows, columns=len(file.collect_schema()))
+        return file.collect()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise InputError(f"{path}: is not a readable Parquet file: {error}") from None
-    check_width(path, frames[0].width)
-    return frames
 
 
-def check_width(path: Path, columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise InputError(f"{path}: has over {MAX_COLUMNS:,} columns, which is the limit.")
+def _json_cells(path: Path, rows: JsonRows) -> Cells:
+    nested_keys: set[str] = set()
 
+    def frame(records: list[Record]) -> pl.DataFrame:
+        keys = dict.fromkeys(chain.from_iterable(records))
+        check_size(path, rows=len(records), columns=len(keys))
+        columns = {key: [record.get(key) for record in records] for key in keys}
+        nested_keys.update(key for key, values in columns.items() if is_nested(values))
+        return pl.DataFrame({key: as_text(values) for key, values in columns.items()})
 
-def _cells(path: Path, columns: Columns, may_be_torn: bool) -> Cells:
-    start = head(path)
-    if start.startswith(b"PAR1"):
-        (frame,) = parquet_frames(path, [read_bytes(path)])
-        return Cells([(frame, None)], lambda row: f"row {row + 1}")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise InputError(f"{path}: is a workbook or an archive. Save the table as CSV.")
-    if is_json(path, start):
-        rows = JsonRows(path, may_be_torn=may_be_torn)
-        return json_cells(path, rows.batches(), rows.locate)
-    return delimited_cells(path, columns)
+    batches = ((frame(batch), batch) for batch in rows.batches())
+    return Cells(batches, rows.locate, nested=nested_keys)
 
 
 def _with_path(table: Table, path: str) -> Table:

@@ -5,6 +5,7 @@ row's metrics are for that reply alone. So they are labels only where a question
 """
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, Final
 
@@ -27,7 +28,7 @@ class _Row(msgspec.Struct):
     doc_id: int | str
     resps: list[list[Any]]  # For each request, a reply for each repeat.
     filtered_resps: list[Any]
-    filter: str = "none"
+    filter: str | None = None  # Older releases write a row for each filter, and name none.
     metrics: tuple[str, ...] = _USUAL_METRICS  # Older releases do not list them.
 
 
@@ -56,8 +57,12 @@ def _records(reading: Reading) -> Records:
     questions: dict[object, tuple[Place, Record]] = {}
     verdicts: dict[str, dict[object, Any]] = {}  # By "metric,filter", as the tool's summary has it.
     answers: dict[str, dict[object, list[Any]]] = {}  # By filter, where it kept every sample.
+    unnamed: Counter[object] = Counter()  # The rows of each question that name no filter.
     for place, record in every_row(reading):
         row = reading.checked(record, _Row, place)
+        if row.filter is None:
+            unnamed[row.doc_id] += 1
+            row.filter = "none" if unnamed[row.doc_id] == 1 else f"filter-{unnamed[row.doc_id]}"
         outputs = _outputs(row)
         _, first = questions.setdefault(row.doc_id, (place, record | {"outputs": outputs}))
         if first["outputs"] != outputs:
@@ -72,6 +77,15 @@ def _records(reading: Reading) -> Records:
             answers.setdefault(row.filter, {})[row.doc_id] = found
 
     labelled_by = _label_source(reading, verdicts)
+    if (filters := max(unnamed.values(), default=0)) > 1 and "correct" not in reading.names.theirs:
+        said = (
+            f"Each question has a row for each of {filters} filters, which the file does not name. "
+            "The first filter is read."
+        )
+        fix = 'For the labels of the second, pass `map={"correct": "filter-2"}`.'
+        reading.findings.append(
+            note("unnamed_filters", said, filters, fix=fix if verdicts else None)
+        )
     labels = verdicts[labelled_by] if labelled_by else {}
     extracted = answers.get(
         labelled_by.partition(",")[2] if labelled_by else next(iter(answers), "")
@@ -116,7 +130,7 @@ def _label_source(reading: Reading, verdicts: dict[str, dict[object, Any]]) -> s
             f"{reading.path}: {wanted}, which `map` names, does not say whether each sample is "
             f"right. Those that do: {listed(usable, 12) or 'none, where samples are repeated'}."
         )
-    if len(usable) > 1:
+    if len([name for name in usable if ",filter-" not in name]) > 1:
         said = f"Labels are from {usable[0]}, the first of {'; '.join(usable[:6])}."
         fix = 'To use another, pass `map={"correct": "METRIC,FILTER"}`.'
         reading.findings.append(note("label_source", said, len(usable), usable, fix))

@@ -21,9 +21,10 @@ from runoff_traces.readers.candidates import (
 )
 from runoff_traces.readers.cells import Table
 from runoff_traces.readers.json_rows import JsonRows, Record
-from runoff_traces.readers.nested import dig
+from runoff_traces.readers.limits import check_size
+from runoff_traces.readers.nested import dig, row_for_each_id
 from runoff_traces.readers.reader import Glimpse, Reader
-from runoff_traces.readers.tabular import check_width, column_name
+from runoff_traces.readers.tabular import column_name
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
@@ -31,9 +32,8 @@ from runoff_traces.tables.schema import Recording
 
 T = TypeVar("T")
 ROW: Final = "#"  # The path of a record's position in its file, from 0.
-Place = Callable[
-    [], str
-]  # Where a record is, such as "line 3". It is worked out only for an error.
+# Where a record is in its file, such as "line 3". It is worked out only for an error.
+Place = Callable[[], str]
 Records = Iterable[tuple[Place, Record]]
 
 
@@ -54,7 +54,8 @@ class Reading:
         rows = JsonRows(file)
 
         def place(row: int) -> str:
-            return rows.locate(row) if file == self.path else f"{file.name} {rows.locate(row)}"
+            line = rows.locate(row).removeprefix(f"{file} ")
+            return line if file == self.path else f"{file.name} {line}"
 
         for row, record in enumerate(rows):
             record[ROW] = row
@@ -157,11 +158,13 @@ class Tool:
             )
         columns.setdefault("task_id", [None] * len(places))
         keys = dict.fromkeys(key for values in described for key in values)
-        check_width(reading.path, len(keys))
+        check_size(reading.path, rows=len(places))
+        check_size(reading.path, columns=len(keys))
         for key in list(keys)[:MOST_METADATA]:
             if key not in used and not is_known(column_name(key)):
                 columns.setdefault(key, [values.get(key) for values in described])
-        return CandidateTable.of(_table(reading.path, columns, places), reading.findings)
+        table = row_for_each_id(_table(reading.path, columns, places), "task_id", mapped)
+        return CandidateTable.of(table, reading.findings)
 
 
 def in_natural_order(text: str) -> list[tuple[int, str]]:
@@ -199,7 +202,7 @@ def _table(path: Path, columns: dict[str, list[Any]], places: list[Place]) -> Ta
         frame=frame,
         headers={name: name for name in columns},
         rows=pl.int_range(frame.height, dtype=pl.UInt32, eager=True),
-        locate=lambda row: places[row](),
+        locate=lambda row: f"{path} {places[row]()}",
         originals=None,
         separator=None,
         nested={name for name, cells in columns.items() if is_nested(cells)},
