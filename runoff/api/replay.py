@@ -41,6 +41,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
         scores=as_list(options["score"]),
         spare=as_list(options["spare"]),
         max_in_flight=options["max_in_flight"],
+        choices=options["choices"],
         parameters={name: options.get(name) for name in PARAMETERS},
     )
     sweep = Sweep(options["pools"], options["seed"], options["executor"])

@@ -71,6 +71,18 @@ class ThresholdOptions(TypedDict, total=False):
     ]
 
 
+class ChoicesOptions(TypedDict, total=False):
+    choices: Annotated[
+        int | None,
+        Flag(
+            "Ask for the candidates that start together in requests of up to K choices, so that "
+            "the prompt is paid for once. Default: 1.",
+            "K",
+            int,
+        ),
+    ]
+
+
 class _Rows(TypedDict, total=False):
     n: Annotated[
         int | Iterable[int] | None,
@@ -137,5 +149,7 @@ class _Rows(TypedDict, total=False):
     decisions: Annotated[bool, switch("Keep each task's pick, even with more than 10,000 tasks.")]
 
 
-class ReplayOptions(_Rows, ScoreOptions, ThresholdOptions, SeedOptions, ByOptions, TaskSetOptions):
+class ReplayOptions(
+    _Rows, ChoicesOptions, ScoreOptions, ThresholdOptions, SeedOptions, ByOptions, TaskSetOptions
+):
     pass

@@ -7,6 +7,7 @@ from typing import Final
 import numpy as np
 
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.as_ran import stages_reached
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
@@ -35,6 +36,7 @@ def what_ran(task_set: TaskSet, plain: Policy, sweep: Sweep) -> Performance:
         correct=np.zeros(tasks),
         available=np.zeros(tasks),
         drawn=task_set.launched.astype(float),
+        handed_over=stages_reached(plain, task_set.launched),
         lag_sensitive=np.zeros(tasks, bool),
         pick=np.full(tasks, ABSTAIN),
         latency_ms=np.full(tasks, np.nan),

@@ -14,6 +14,7 @@ from runoff_accounting.costs import copies_as_unknown, largest_counts, priced
 from runoff_accounting.money import quotient
 from runoff_accounting.prices import Tariff
 from runoff_replay.arrays import Flags, Ints
+from runoff_replay.data.prompts import Amounts, Prompts
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.findings import Finding, gap, note, warning
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Role
@@ -37,6 +38,7 @@ class Spending:
     tariff: Tariff | None
     generation: Spend  # [candidate]
     verification: dict[str, Spend]  # [candidate], for each score.
+    prompts: dict[str | None, Prompts]  # Of the generations, under None, and for each score.
     by_task: Spend  # [task]: every call that it made to answer, whichever policy would need it.
     other_calls: int  # Neither generation nor verification, so no policy's.
     unpriced_models: tuple[str, ...]
@@ -69,7 +71,10 @@ class Spending:
                 fix="Record again with the cache off.",
             )
         if self.has_shared_replies:
-            said = "The choices of one reply are assumed to share its output equally."
+            said = (
+                "The choices of one reply are assumed to share its output equally, and the first "
+                "pays for the prompt. A live policy shares a prompt only if it has `choices`."
+            )
             yield note("shared_replies", said)
         if self.other_calls:
             said = (
@@ -81,7 +86,8 @@ class Spending:
 
 def spending_of(recording: Recording, tariff: Tariff | None, first_row: Ints) -> Spending:
     """`first_row` is each task's first row in the candidates table."""
-    calls = _with_choices_shared(copies_as_unknown(recording.calls))
+    pool = _pools(recording)
+    calls = _with_choices_shared(_with_rows(copies_as_unknown(recording.calls), first_row), pool)
     copies = int(recording.calls["cached"].sum())
     sides = [side for side in ("input_tokens", "output_tokens") if calls[side].count()]
     unit: Unit = "calls"
@@ -92,28 +98,54 @@ def spending_of(recording: Recording, tariff: Tariff | None, first_row: Ints) ->
     measures, unpriced = _measured(calls, tariff, unit, sides)
     size = recording.candidates.height
     task = calls["task"].to_numpy()
-    row = first_row[task] + calls["launch"].fill_null(0).to_numpy()
+    row = calls["row"].fill_null(0).to_numpy()
     in_a_step = pl.col("launch").is_not_null() & pl.col("role").is_not_null()
 
     def summed(which: pl.Expr) -> Spend:
         return _summed(measures, calls.select(in_a_step & which).to_series(), row, size)
 
-    generation = summed(pl.col("role") == Role.GENERATION.value)
+    def cost_of(some: pl.DataFrame) -> Amounts:
+        return _measured(some, tariff, unit, sides)[0].get("known", np.zeros(some.height, int))
+
+    def prompts(which: pl.Expr, spend: Spend) -> Prompts:
+        own = calls.lazy().filter(in_a_step & which)
+        return Prompts(own, pool, spend.get("known", np.zeros(size, int)), cost_of)
+
+    generating = pl.col("role") == Role.GENERATION.value
+    generation = summed(generating)
     by_task = _summed(measures, _to_answer(recording, calls), task, recording.tasks.height)
     silent = np.bincount(task, minlength=recording.tasks.height) == 0
     _add_unknown(generation, silent[recording.candidates["task"].to_numpy()])
     _add_unknown(by_task, silent)
     verifying, serving = pl.col("role") == Role.VERIFICATION.value, _verifiers(recording.scores)
+    verification = {score: summed(verifying & serves) for score, serves in serving.items()}
+    by_part = {None: prompts(generating, generation)} | {
+        score: prompts(verifying & serves, verification[score]) for score, serves in serving.items()
+    }
     return Spending(
         unit=unit,
         tariff=tariff,
         generation=generation,
-        verification={score: summed(verifying & serves) for score, serves in serving.items()},
+        verification=verification,
+        prompts=by_part,
         by_task=by_task,
         other_calls=calls.select((~in_a_step).sum()).item(),
         unpriced_models=unpriced,
         has_shared_replies=bool(calls["usage_shared"].any()),
         copies=copies,
+    )
+
+
+def _with_rows(calls: pl.DataFrame, first_row: Ints) -> pl.DataFrame:
+    """Add the `row` of each call's candidate."""
+    return calls.with_columns(row=pl.lit(pl.Series(first_row)).gather("task") + pl.col("launch"))
+
+
+def _pools(recording: Recording) -> Ints:
+    """For each candidate, a number for its task and arm."""
+    arm = pl.col("arm").cast(pl.String).rank("dense").fill_null(0).cast(pl.Int64)
+    return (
+        recording.candidates.select(pl.col("task") * (arm.max() + 1) + arm).to_series().to_numpy()
     )
 
 
@@ -216,21 +248,28 @@ def _verifiers(scores: pl.DataFrame) -> dict[str, pl.Expr]:
     return {name: verifier.is_in(list(own)) for name, own in needed.items()}
 
 
-def _with_choices_shared(calls: pl.DataFrame) -> pl.DataFrame:
+def _with_choices_shared(calls: pl.DataFrame, pool: Ints) -> pl.DataFrame:
     """Share the output of a reply with several choices equally among them. The first pays input."""
     if not calls["usage_shared"].any():
         return calls
     is_choice = pl.col("usage_shared").fill_null(False)
     reply = ("task", "role", (~is_choice).cum_sum())
+    stated = pl.col("stated_cost_usd").first().over(reply)
     share = pl.col("output_tokens").sum() // pl.len()
     output = (
         pl.when(is_choice)
         .then(share)
         .otherwise(pl.col("output_tokens").sum() - share * (pl.len() - 1))
     )
-    return calls.sort("task", "role", "launch", maintain_order=True).with_columns(
+    in_pool = pl.lit(pl.Series(pool)).gather("row")
+    return calls.sort("task", "role", in_pool, "launch", maintain_order=True).with_columns(
         pl.when(pl.col("output_tokens").is_not_null())
         .then(output.over(reply))
         .alias("output_tokens"),
         pl.col("model", "requested_model").first().over(reply),
+        # A cost that was stated for the reply covers all of its choices.
+        pl.when(is_choice)
+        .then(stated - stated)
+        .otherwise("stated_cost_usd")
+        .alias("stated_cost_usd"),
     )

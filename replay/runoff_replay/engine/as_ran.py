@@ -49,6 +49,7 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
         correct=task_set.picked_flags(candidates.correct, pick).astype(float),
         available=(right > 0).astype(float),
         drawn=launched.astype(float),
+        handed_over=stages_reached(policy, launched),
         lag_sensitive=np.zeros(size, bool),
         pick=pick,
         latency_ms=np.where(np.isnan(wall_ms), finish, wall_ms),
@@ -57,6 +58,12 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
         spent=spent,
         at_risk={},
     )
+
+
+def stages_reached(policy: Policy, launched: Ints) -> Floats:
+    """[task, stage after the first]. A stage takes over only when all before it have run out."""
+    before = np.cumsum([stage.draws for stage in policy.stages[:-1]])
+    return (launched[:, None] > before).astype(float)
 
 
 def _last_word(

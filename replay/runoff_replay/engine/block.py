@@ -3,16 +3,19 @@
 A block holds all that it needs, so it can be sent to another process or machine.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Spend
+from runoff_replay.data.prompts import Placed
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.lag import LAGS_IN_A_DRAW
+from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
 
 
@@ -28,6 +31,7 @@ class Known(NamedTuple):
     output_tokens: Floats
     length: Floats  # Of the calls that the policy needs, without any wait for a slot.
     length_together: Floats  # The same, plus the delay in starting a whole pool at once.
+    verifying: Floats  # The part of either that comes after the generation.
 
 
 class Shuffle(NamedTuple):
@@ -60,6 +64,8 @@ class Block:
     correct: Flags
     is_answer: Flags
     spend: dict[str | None, Spend]  # Of the generations, and of what each score adds to them.
+    premiums: dict[str | None, Placed]  # The parts of those that a shuffle must leave in place.
+    prompts: Placed | None  # Of the generations, if some policy has several choices to a request.
     lag_ms: Floats
     has_times: bool
     shuffle: Shuffle | None  # None takes the recorded order alone.
@@ -72,14 +78,29 @@ class Block:
                 total[name] = total.get(name, 0) + amounts
         return total
 
+    def premiums_with(self, score: str | None) -> list[Placed]:
+        return [self.premiums[part] for part in {None, score} if part in self.premiums]
+
+    def spend_of_any(self, n: int, arm: str | None, score: str | None) -> Spend:
+        """[task]: what n of an arm's m candidates cost, as the mean over all pools times m."""
+        own = self.columns[arm]
+        spend = self.spend_with(score)
+        total = {name: n * amounts[:, own.all].sum(axis=1) for name, amounts in spend.items()}
+        for of_candidate, of_place in self.premiums_with(score):
+            placed = own.size * of_place[:, own.first : own.first + n].sum(axis=1)
+            total["known"] = total["known"] + placed - n * of_candidate[:, own.all].sum(axis=1)
+        return total
+
 
 def block_of(
     task_set: TaskSet,
     widths: Mapping[str | None, int],
-    scores: Iterable[str | None],
+    policies: Sequence[Policy],
     shuffle: Shuffle | None,
 ) -> Block:
-    """The first `widths` candidates of each arm, with what is known under each of `scores`."""
+    """The first `widths` candidates of each arm, with all that the policies need of them."""
+    stages = [stage for policy in policies for stage in policy.stages]
+    scores = {stage.score for stage in stages}
     candidates, tasks = task_set.candidates, task_set.tasks
     columns, first = {}, 0
     for arm, width in widths.items():
@@ -88,13 +109,17 @@ def block_of(
     rows = np.hstack([task_set.rows_of(arm, width) for arm, width in widths.items()])
     staggered = (tasks["fan_out"] < tasks["pool_size"]).fill_null(False).to_numpy()
 
-    def known(score: str | None) -> Known:
-        pool, _, settled_ms, duration_ms = candidates.draws(score)
+    @cache
+    def length_with(score: str | None) -> Floats:
         if candidates.has_times:
-            length = duration_ms.take(rows)
+            return candidates.draws(score).duration_ms.take(rows)
+        return candidates.tokens_waited_for(score).take(rows)
+
+    def known(score: str | None) -> Known:
+        pool, _, settled_ms, _ = candidates.draws(score)
+        length = together = length_with(score)
+        if candidates.has_times:
             together = np.where(staggered[:, None], length, settled_ms.take(rows))
-        else:
-            length = together = candidates.tokens_waited_for(score).take(rows)
         return Known(
             eligible=pool.eligible.take(rows),
             answer=_renumbered(pool.answer.take(rows)),
@@ -102,13 +127,15 @@ def block_of(
             output_tokens=pool.output_tokens.take(rows),
             length=length,
             length_together=together,
+            verifying=np.nan_to_num(length - length_with(None)),
         )
 
-    spend = {}
-    for score in scores:
-        for part, amounts in candidates.spending.parts(score).items():
-            if part not in spend:
-                spend[part] = {name: amount.take(rows) for name, amount in amounts.items()}
+    spending, spend, premiums = candidates.spending, {}, {}
+    for part in {None, *scores}:
+        spend[part] = {name: cost.take(rows) for name, cost in spending.parts(part)[part].items()}
+        if shuffle and part in spending.prompts and (placed := spending.prompts[part].premiums):
+            premiums[part] = placed.take(rows)
+    shares_prompts = any(stage.choices > 1 for stage in stages)
     return Block(
         columns=columns,
         launch=rows - task_set.first_row[:, None],
@@ -116,6 +143,8 @@ def block_of(
         correct=candidates.correct.take(rows),
         is_answer=candidates.is_answer.take(rows),
         spend=spend,
+        premiums=premiums,
+        prompts=spending.prompts[None].requests.take(rows) if shares_prompts else None,
         lag_ms=tasks["loop_lag_ms"].fill_null(0).to_numpy(),
         has_times=candidates.has_times,
         shuffle=shuffle,

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,31 +10,11 @@ from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Spend
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.block import Block, barely_late
+from runoff_replay.engine.charges import Charges
 from runoff_replay.engine.queues import Dealer, Queue, Run
 from runoff_replay.engine.simulator import cut_short
 from runoff_replay.policies.policy import Policy, deepest
 from runoff_replay.policies.pool import ABSTAIN
-
-
-class Till:
-    """What it costs to launch the first so many candidates of a queue."""
-
-    def __init__(self, block: Block, queue: Queue, score: str | None) -> None:
-        self.block, self.queue, self.score = block, queue, score
-
-    @cached_property
-    def _running_totals(self) -> Spend:
-        """[position, row]: the amounts up to and including each position."""
-        totals = {}
-        for name, amounts in self.block.spend_with(self.score).items():
-            totals[name] = running = amounts.take(self.queue.by_position)
-            for position in range(1, len(running)):  # This is several times faster than `cumsum`.
-                running[position] += running[position - 1]
-        return totals
-
-    def charge(self, drawn: Ints) -> Spend:
-        last = (drawn - 1) * len(drawn) + self.queue.rows
-        return {name: totals.take(last) for name, totals in self._running_totals.items()}
 
 
 class Played(NamedTuple):
@@ -43,7 +22,7 @@ class Played(NamedTuple):
 
     cell: Ints  # The pick's place in the block's flattened arrays, or -1.
     spent: Spend
-    launches: list[tuple[Till, Ints]]  # For each stage, how many it drew.
+    launches: list[tuple[Charges, Ints]]  # For each stage, how many it drew.
     finish: Floats | None
     expired: Flags | None  # The deadline cut it short. None where there is no deadline.
     lag_sensitive: Flags | None
@@ -55,42 +34,42 @@ class Player:
     def __init__(self, block: Block, policies: Sequence[Policy], *, timed: bool) -> None:
         self.block, self.policies, self.timed = block, policies, timed
         self._dealer = Dealer(block, deepest(policies))
-        self._later: dict[tuple[Any, ...], tuple[Till, Run]] = {}
+        self._later: dict[tuple[Any, ...], tuple[Charges, Run]] = {}
         self._later_played: dict[tuple[Any, ...], Played] = {}
 
     def play(self) -> Iterator[tuple[Policy, Played]]:
         """Every policy, in the order that lets them share the most work."""
         for families in _grouped(self.policies):
             widest = max((family[-1][0] for family in families), key=lambda one: one.draws)
-            till = Till(self.block, self._dealer.queue(widest, {}), widest.score)
+            charges = Charges(self.block, self._dealer.queue(widest, {}), widest.score)
             for family in families:
                 timed = self.timed or any(
                     policy.deadline_ms is not None for alike in family for policy in alike
                 )
-                runs = shortcuts.runs([alike[0] for alike in family], till.queue, timed=timed)
+                runs = shortcuts.runs([alike[0] for alike in family], charges.queue, timed=timed)
                 for alike, run in zip(family, runs, strict=True):
                     for policy in alike:
                         deadline = None
                         if policy.deadline_ms is not None:
                             deadline = np.full(len(run.pick), float(policy.deadline_ms))
-                        yield policy, self._played(policy, till, run, {}, deadline)
+                        yield policy, self._played(policy, charges, run, {}, deadline)
 
     def _played(
         self,
         stage: Policy,
-        till: Till,
+        charges: Charges,
         run: Run,
         used: Mapping[str | None, int],
         deadline: Floats | None,
     ) -> Played:
-        queue, expired, sensitive, time_left = till.queue, None, None, None
+        queue, expired, sensitive, time_left = charges.queue, None, None, None
         if deadline is not None:
             assert run.finish is not None
             expired, time_left = run.finish > deadline, np.maximum(deadline - run.finish, 0)
             run = cut_short(stage, queue, run, deadline)
             sensitive = self._lag_sensitive(stage, queue, run, deadline) & expired
         cell = np.where(run.pick == ABSTAIN, ABSTAIN, queue.cells_at(run.pick))
-        spent, launches = till.charge(run.drawn), [(till, run.drawn)]
+        spent, launches = charges.of(run), [(charges, run.drawn)]
         played = Played(cell, spent, launches, run.finish, expired, sensitive)
         if stage.then is None:
             return played
@@ -103,13 +82,13 @@ class Player:
         timed = self.timed or time_left is not None
         key = (stage, timed, tuple(used.get(arm, 0) for arm in stage.pool_sizes))
         if key not in self._later:
-            till = Till(self.block, self._dealer.queue(stage, used), stage.score)
-            self._later[key] = till, next(shortcuts.runs([stage], till.queue, timed=timed))
-        till, run = self._later[key]
+            charges = Charges(self.block, self._dealer.queue(stage, used), stage.score)
+            self._later[key] = charges, next(shortcuts.runs([stage], charges.queue, timed=timed))
+        charges, run = self._later[key]
         if time_left is not None:
-            return self._played(stage, till, run, used, time_left)
+            return self._played(stage, charges, run, used, time_left)
         if key not in self._later_played:
-            self._later_played[key] = self._played(stage, till, run, used, None)
+            self._later_played[key] = self._played(stage, charges, run, used, None)
         return self._later_played[key]
 
     def _lag_sensitive(self, stage: Policy, queue: Queue, run: Run, deadline: Floats) -> Flags:
@@ -117,7 +96,8 @@ class Player:
         if not lag_ms.any():
             return np.zeros(rows, bool)
         assert run.start is not None
-        overdue = run.start[:, : stage.draws] + queue.lengths(stage) - deadline[:, None]
+        assert run.lengths is not None
+        overdue = run.start[:, : stage.draws] + run.lengths - deadline[:, None]
         late = barely_late(overdue, lag_ms.repeat(rows // len(lag_ms)), stage.opening)
         late &= queue.eligible[:, : stage.draws] & (np.arange(stage.draws) < run.drawn[:, None])
         return np.asarray(late.any(axis=1))
@@ -136,7 +116,9 @@ def _joined(first: Played, later: Played, handed_over: Flags) -> Played:
     spent = dict(first.spent)
     for name, amount in later.spent.items():
         spent[name] = spent.get(name, 0) + amount * handed_over
-    launches = first.launches + [(till, drawn * handed_over) for till, drawn in later.launches]
+    launches = first.launches + [
+        (charges, drawn * handed_over) for charges, drawn in later.launches
+    ]
     cell = np.where(replaces, later.cell, first.cell)
     return Played(cell, spent, launches, finish, expired, sensitive)
 
@@ -148,7 +130,7 @@ def _grouped(policies: Sequence[Policy]) -> Iterator[list[list[list[Policy]]]]:
     """
     queues: dict[Any, dict[Any, dict[int, list[Policy]]]] = {}
     for policy in policies:
-        schedule = (policy.spare, policy.max_in_flight, policy.then is None)
+        schedule = (policy.spare, policy.max_in_flight, policy.choices, policy.then is None)
         family = (policy.rule, tuple(policy.parameters.items()), schedule)
         families = queues.setdefault((policy.arms, policy.score), {})
         families.setdefault(family, {}).setdefault(policy.draws, []).append(policy)

@@ -30,6 +30,7 @@ class Performance(NamedTuple):
     correct: Floats
     available: Floats  # Some candidate that it may draw is right.
     drawn: Floats
+    handed_over: Floats  # [task, stage after the first]: that stage was reached.
     lag_sensitive: Flags
     pick: Ints  # The launch picked in the recorded order, among all of the task's candidates.
     latency_ms: Floats  # In the recorded order too. NaN if unknown.
@@ -59,6 +60,7 @@ class _Sums(NamedTuple):
     picked: Floats
     answered: Floats
     correct: Floats
+    handed_over: Floats
     lag_sensitive: Flags
     pools: int
     drawn: Ints
@@ -93,17 +95,19 @@ def _summed(block: Block, played: Played) -> _Sums:
     if played.lag_sensitive is not None:
         sensitive = by_task(played.lag_sensitive) > 0
     paid: dict[str | None, Ints] = {}
-    for till, drawn in played.launches:
-        cells = till.queue.cells
-        for part in {None, till.score}:
+    for charges, drawn in played.launches:
+        cells = charges.queue.cells
+        for part in {None, charges.score}:
             if "slack" in block.spend[part]:
                 launched = cells[np.arange(cells.shape[1]) < drawn[:, None]]
                 times = np.bincount(launched, minlength=block.correct.size)
                 paid[part] = paid.get(part, 0) + times.reshape(tasks, -1)
+    reached = np.stack([by_task(drawn > 0) for _, drawn in played.launches], axis=1)
     return _Sums(
         picked=by_task(picked) / pools,
         answered=by_task(block.is_answer.take(played.cell) & picked) / pools,
         correct=by_task(block.correct.take(played.cell) & picked) / pools,
+        handed_over=reached[:, 1:] / pools,
         lag_sensitive=sensitive,
         pools=pools,
         drawn=by_task(reduce(np.add, (drawn for _, drawn in played.launches))),
@@ -115,7 +119,8 @@ def _summed(block: Block, played: Played) -> _Sums:
 def _has_closed_form(policy: Policy) -> bool:
     all_at_once = policy.deadline_ms is None or policy.max_in_flight is None
     one_pool = len(policy.arms) < 2 and policy.then is None
-    return policy.rule in _BEST_OF_N and one_pool and all_at_once and policy.stop_at is None
+    is_plain = policy.choices == 1 and not policy.definition.stops_early
+    return policy.rule in _BEST_OF_N and one_pool and all_at_once and is_plain
 
 
 def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy, _Sums]]:
@@ -136,8 +141,6 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             running = running & (overdue <= 0)
         merit = np.where(running, np.nan_to_num(known.score[own]), -np.inf)
         below, not_above = closed_forms.standings(merit)
-        spend = block.spend_with(score)
-        whole_pool = {name: np.einsum("tl->t", amounts[own]) for name, amounts in spend.items()}
 
         for policy in family:
             n = policy.draws  # Each candidate is launched in n of every m pools.
@@ -148,10 +151,11 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
                 picked=np.einsum("tl->t", chance),
                 answered=np.einsum("tl,tl->t", chance, block.is_answer[own]),
                 correct=np.einsum("tl,tl->t", chance, block.correct[own]),
+                handed_over=np.empty((len(running), 0)),
                 lag_sensitive=sensitive,
                 pools=m,
                 drawn=np.full(len(running), n * m),
-                spent={name: total * n for name, total in whole_pool.items()},
+                spent=block.spend_of_any(n, arm, score),
                 paid={part: paid for part in (None, score) if "slack" in block.spend[part]},
             )
             yield policy, sums
@@ -188,6 +192,7 @@ class _Grader:
             correct=sums.correct,
             available=1 - all_wrong,
             drawn=sums.drawn / pools,
+            handed_over=sums.handed_over,
             lag_sensitive=sums.lag_sensitive & counted,
             pick=pick,
             latency_ms=finish if block.has_times else self._unknown,

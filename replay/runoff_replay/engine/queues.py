@@ -24,13 +24,16 @@ class Run(NamedTuple):
     hands_over: Flags
     start: Floats | None = None  # [row, position]. It means nothing past `drawn`.
     finish: Floats | None = None  # NaN where a length is unknown. Both are None unless asked for.
+    lengths: Floats | None = None  # [row, position], where `start` is given.
+    opens_request: Flags | None = None  # [row, position]. None where each has a request of its own.
 
 
 class Queue:
     """Arrays are [row, position], with a row for each task and order. Each is made on first use."""
 
-    def __init__(self, known: Known, cells: Ints, *, has_times: bool) -> None:
+    def __init__(self, known: Known, cells: Ints, places: Ints, *, has_times: bool) -> None:
         self.cells = cells  # Into the block's flattened arrays.
+        self.places = places  # [position]: the block's column that holds it in the recorded order.
         self.has_times = has_times
         self.rows = np.arange(len(cells))
         self._known = known
@@ -47,6 +50,10 @@ class Queue:
     @cached_property
     def score(self) -> Floats:
         return self._known.score.take(self.cells)
+
+    @cached_property
+    def verifying(self) -> Floats:
+        return self._known.verifying.take(self.cells)
 
     @cached_property
     def answer_cells(self) -> tuple[Ints, int]:
@@ -83,7 +90,7 @@ class Queue:
         return self._known.length_together.take(self.cells)
 
     def of_rows(self, rows: Ints) -> "Queue":
-        return Queue(self._known, self.cells[rows], has_times=self.has_times)
+        return Queue(self._known, self.cells[rows], self.places, has_times=self.has_times)
 
     def lengths(self, policy: Policy) -> Floats:
         """How long each of the candidates that the policy may draw would take.
@@ -138,17 +145,14 @@ class Dealer:
 
     def queue(self, stage: Policy, used: Mapping[str | None, int]) -> Queue:
         """The stage's arms in rotation, after the candidates that earlier stages `used`."""
-        arms = stage.arms or (None,)
-        if len(arms) == 1:
-            first = used.get(arms[0], 0)
-            cells = self._of_arm(arms[0])[:, first : first + stage.draws]
-        else:
-            cells = np.empty((len(self._of_arm(arms[0])), stage.draws), np.int64)
-            turns = np.resize(np.array(arms), stage.draws)
-            for arm, share in stage.shares(stage.draws).items():
-                first = used.get(arm, 0)
-                cells[:, turns == arm] = self._of_arm(arm)[:, first : first + share]
-        return Queue(self.block.known[stage.score], cells, has_times=self.block.has_times)
+        turns = np.resize(np.array(stage.arms or [None], object), stage.draws)
+        places, cells = np.empty(stage.draws, np.int64), []
+        for arm, share in stage.shares(stage.draws).items():
+            first = used.get(arm, 0)
+            places[turns == arm] = self.block.columns[arm].first + first + np.arange(share)
+            cells.append((turns == arm, self._of_arm(arm)[:, first : first + share]))
+        known = self.block.known[stage.score]
+        return Queue(known, _in_turn(cells), places, has_times=self.block.has_times)
 
     def _of_arm(self, arm: str | None) -> Ints:
         if arm not in self._cells:
@@ -162,3 +166,13 @@ class Dealer:
             first_cell = columns.first + width * np.arange(tasks)[:, None, None]
             self._cells[arm] = (first_cell + order).reshape(-1, depth)
         return self._cells[arm]
+
+
+def _in_turn(by_arm: list[tuple[Flags, Ints]]) -> Ints:
+    """Each arm's cells, at the positions that are its turns."""
+    turns, cells = by_arm[0]
+    if len(by_arm) > 1:
+        cells = np.empty((len(cells), len(turns)), np.int64)
+        for turns, own in by_arm:
+            cells[:, turns] = own
+    return cells

@@ -27,6 +27,9 @@ _FIRST_STRETCH: Final = 8
 
 def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
     """A run for each of some stages that differ only in n, smallest first, with no deadline."""
+    if stages[0].choices > 1:  # Only the clock says which candidates share a request.
+        yield from (simulate(stage, queue) for stage in stages)
+        return
     quick = _in_order([stage for stage in stages if draws_in_order(stage)], queue, timed=timed)
     for stage in stages:
         if draws_in_order(stage):
@@ -44,11 +47,12 @@ def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterato
     if timed and not stages[0].definition.reads_to_come:
         shared = _timeline(stages[-1], queue, selections[-1][1])
     for stage, (pick, drawn, settled) in zip(stages, selections, strict=True):
-        start = finish = None
+        start = finish = lengths = None
         if timed:
             start, all_ended = shared or _timeline(stage, queue, drawn)
             finish = all_ended[queue.rows, drawn - 1]
-        yield Run(pick, drawn, hands_over(stage, settled, drawn), start, finish)
+            lengths = queue.lengths(stage)
+        yield Run(pick, drawn, hands_over(stage, settled, drawn), start, finish, lengths)
 
 
 def _timeline(stage: Policy, queue: Queue, drawn: Ints) -> tuple[Floats, Floats]:
@@ -100,7 +104,8 @@ def _race(stage: Policy, queue: Queue) -> Run:
     finish = np.where(stop, np.minimum(enough, last), last)
     ended = np.where(finish < last, 0, stage.n)
     over = hands_over(stage, stop & (pick != ABSTAIN), ended)
-    return Run(pick, np.full(len(pick), stage.n), over, np.broadcast_to(0.0, lengths.shape), finish)
+    start = np.broadcast_to(0.0, lengths.shape)
+    return Run(pick, np.full(len(pick), stage.n), over, start, finish, lengths)
 
 
 def _batch_starts(stage: Policy, queue: Queue) -> Floats:

@@ -17,7 +17,7 @@ def simulate(
     policy: Policy, queue: Queue, asker_for: Callable[[Policy, Queue, Clock], Asker] = quickest
 ) -> Run:
     """One stage, without its deadline. Candidates that end at the same moment are seen together."""
-    clock = Clock(queue.lengths(policy), policy.opening)
+    clock = Clock(policy, queue)
     asker = asker_for(policy, queue, clock)
     rows = len(queue.rows)
     pick, settled = np.full(rows, ABSTAIN), np.zeros(rows, bool)
@@ -32,7 +32,8 @@ def simulate(
         active = active[~move.done]
 
     over = hands_over(policy, settled, clock.launched - clock.flying)
-    return Run(pick, clock.launched, over, clock.start, np.where(clock.unknown, np.nan, clock.now))
+    finish = np.where(clock.unknown, np.nan, clock.now)
+    return Run(pick, clock.launched, over, clock.start, finish, clock.lengths, clock.opens_request)
 
 
 def cut_short(policy: Policy, queue: Queue, run: Run, deadline: Floats) -> Run:
@@ -42,12 +43,13 @@ def cut_short(policy: Policy, queue: Queue, run: Run, deadline: Floats) -> Run:
     """
     assert run.start is not None
     assert run.finish is not None
+    assert run.lengths is not None
     pick, drawn = run.pick.copy(), run.drawn.copy()
     if (cut := np.flatnonzero(run.finish > deadline)).size:
         start, limit = run.start[cut, : policy.draws], deadline[cut, None]
         begun = np.minimum((start < limit).sum(axis=1), run.drawn[cut])
         drawn[cut] = np.maximum(begun, policy.opening)
-        end = run.start[:, : policy.draws] + queue.lengths(policy)
+        end = run.start[:, : policy.draws] + run.lengths
         # A built-in rule picks the same from a pool that is padded with candidates in flight.
         widths = np.full(len(cut), drawn[cut].max()) if policy.is_built_in else drawn[cut]
         for width, places in alike(widths):
@@ -57,4 +59,5 @@ def cut_short(policy: Policy, queue: Queue, run: Run, deadline: Floats) -> Run:
             pool = queue.pool(policy, rows, width, end).while_running(running)
             pick[rows] = policy.choose(pool).pick if policy.is_built_in else last_word(policy, pool)
     in_time = run.finish < deadline
-    return Run(pick, drawn, run.hands_over & in_time, run.start, np.minimum(run.finish, deadline))
+    finish = np.minimum(run.finish, deadline)
+    return run._replace(pick=pick, drawn=drawn, hands_over=run.hands_over & in_time, finish=finish)

@@ -110,9 +110,8 @@ class Sweep:
     def _of_some(
         self, task_set: TaskSet, policies: Sequence[Policy], parts: list[_Part], place: Ints | slice
     ) -> Iterator[Performance]:
-        scores = {stage.score for policy in policies for stage in policy.stages}
         blocks = (
-            block_of(replace(task_set, tasks=task_set.tasks[members]), widths, scores, shuffle)
+            block_of(replace(task_set, tasks=task_set.tasks[members]), widths, policies, shuffle)
             for members, widths, shuffle in parts
         )
         work = partial(evaluate, policies=policies, timed=self.timed and self.pools == "prefix")

@@ -98,7 +98,7 @@ def why_picked(recording: Recording, task_id: str, policy: Policy) -> Explanatio
 def _replayed(task_set: TaskSet, policy: Policy) -> Iterator[_Turn]:
     for arm, size in policy.pool_sizes.items():
         task_set.require(size, arm)
-    block = block_of(task_set, policy.pool_sizes, {stage.score for stage in policy.stages}, None)
+    block = block_of(task_set, policy.pool_sizes, [policy], None)
     dealer, used, time_left = Dealer(block, policy.pool_sizes), Counter[Any](), policy.deadline_ms
     for stage in policy.stages:
         queue = dealer.queue(stage, used)

@@ -29,10 +29,12 @@ class Request:
     scores: Sequence[str] = ()
     spare: Sequence[int] = ()  # For the rules that stop early.
     max_in_flight: int | None = None
+    choices: int | None = None  # It applies to whole policies too.
     parameters: Mapping[str, Any] = field(default_factory=dict)  # For each rule that has one.
 
     def __post_init__(self) -> None:
         settings = [*self.parameters.items(), ("max_in_flight", self.max_in_flight)]
+        settings += [("choices", self.choices)]
         settings += [("deadline_ms", deadline) for deadline in self.deadlines_ms]
         for name, value in settings:
             if value is not None:
@@ -87,6 +89,8 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
             for n, variant, deadline_ms in product(sizes, fitted, deadlines):
                 policies.append(replace(variant, n=n, deadline_ms=deadline_ms))
 
+    if request.choices:
+        policies = [policy.with_choices(request.choices) for policy in policies]
     others = [policy for policy in policies if policy != own]
     for arm, depth in deepest(others).items():
         task_set.require(depth, arm)
@@ -136,7 +140,13 @@ def _each_arm(task_set: TaskSet) -> Sequence[str | None]:
 
 def _asks_only_for(own: Policy, task_set: TaskSet, request: Request) -> bool:
     """A live run stands for its own policy, even one named without its cap on calls in flight."""
-    if request.n or request.deadlines_ms or request.spare or len(request.rules) > 1:
+    if (
+        request.n
+        or request.deadlines_ms
+        or request.spare
+        or request.choices
+        or len(request.rules) > 1
+    ):
         return False
     if request.policies:
         (policy,) = request.policies

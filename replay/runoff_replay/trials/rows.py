@@ -38,6 +38,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     deadline_ms: float | None = None
     spare: int = 0
     max_in_flight: int | None = None
+    choices: int = 1
     arms: tuple[str, ...] = ()
     then: dict[str, Any] | None = None  # As a policy file has it.
     text: str = ""  # The whole policy, as the commands take it.
@@ -58,6 +59,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     pass_all_n_pct: float | None = None
 
     mean_candidates: float | None
+    stage_shares_pct: list[float] | None = None  # In a cascade: the tasks that reach each stage.
     mean_output_tokens: float | None = None
     mean_known_output_tokens: float | None = None  # Its lower bound, even where it is unknown.
     mean_tokens: float | None = None  # The cost where there are no prices: what is known of it.
@@ -143,6 +145,7 @@ def row_of(
         deadline_ms=policy.deadline_ms,
         spare=policy.spare,
         max_in_flight=policy.max_in_flight,
+        choices=policy.choices,
         arms=policy.arms or task_set.arms[:1],
         then=policy.then.fields() if policy.then else None,
         text=str(policy),
@@ -158,6 +161,7 @@ def row_of(
         missed_available_correct_tasks=max(0, round(available - correct, 9)),
         **passes,
         mean_candidates=round(total(performance.drawn) / tasks, 4) if tasks else None,
+        stage_shares_pct=_stage_shares(performance.handed_over[kept]),
         **_costs(task_set, performance.spent, tasks, Fraction(str(correct))),
         latency=latency_of(task_set, policy, performance),
         untimed_tasks=len(task_set) - tasks,
@@ -186,6 +190,7 @@ def _unnested(row: Row) -> dict[str, Any]:
         else:
             columns[name] = value
     columns["arms"] = "+".join(row.arms) or None
+    columns["stage_shares_pct"] = " ".join(map(str, row.stage_shares_pct or ())) or None
     columns["then"] = text_form.to_text(row.then) if row.then else None
     return columns
 
@@ -240,6 +245,12 @@ def _costs(
         if correct:
             costs["cost_per_correct_usd"] = spending.usd(known / correct)
     return costs
+
+
+def _stage_shares(handed_over: Floats) -> list[float] | None:
+    if not handed_over.size:
+        return None
+    return [100.0, *(round(100 * float(share), 2) for share in handed_over.mean(axis=0))]
 
 
 def _percent(part: float, whole: float) -> float | None:
