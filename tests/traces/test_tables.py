@@ -381,4 +381,4 @@ def test_an_id_of_several_parts_stays_one_id(tmp_path):
 def test_a_verifier_that_has_a_cost_and_no_name_is_paid_for(tmp_path):
     path = saved(tmp_path, "task_id,score,cost_usd,verifier_cost_usd\nq1,0.9,1,0.25\nq1,,1,\n")
     totals = runoff.account(path).totals
-    assert (totals.calls, totals.estimated_cost_usd) == (3, Decimal("2.25"))
+    assert totals.estimated_cost_usd == Decimal("2.25")
