@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import runoff
 from runoff_harness.answers.errors import AbortedReply, UnusableReply
-from runoff_harness.endpoint.completion import Completion, Token, choices_of, joined
+from runoff_harness.endpoint.completion import Completion, Token, completion_of
 from runoff_harness.endpoint.verifiers import scoring
 from tests.harness.model_stub import Reply, in_turn
 from tests.harness.runs import column, manifest, task_file, tasks
@@ -105,13 +105,13 @@ def test_a_reference_that_is_no_number_is_refused_before_any_call(run, stub):
         [],
         [{"error": {"code": 502, "message": "upstream"}, "message": {"content": "4"}}],
         [{"finish_reason": "error", "message": {"content": "4"}}],
-        [{"delta": {"content": "4"}}, {"finish_reason": "abort"}],
+        [{"message": {"content": "4"}, "finish_reason": "abort"}],
         [{"finish_reason": "insufficient_system_resource"}],
     ],
 )
 def test_a_reply_that_the_server_gave_up_on_is_no_completion(choices):
     with pytest.raises(AbortedReply):
-        joined(choices_of({"choices": choices}))
+        completion_of({"choices": choices})
 
 
 def test_an_aborted_reply_is_paid_for_and_asked_for_again(cli, stub):

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import runoff
-from runoff_harness.serving.replies import as_stream, whole_reply
+from runoff_harness.endpoint.streams import whole_reply
+from runoff_harness.serving.replies import as_stream
 from tests.harness.model_stub import ModelStub, Reply, in_turn
 from tests.serving.servers import QUESTION, serving
 

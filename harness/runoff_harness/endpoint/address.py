@@ -4,13 +4,13 @@ import base64
 import ipaddress
 import os
 import re
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Final
 
 import httpx2
+from httpx2._utils import URLPattern, get_environment_proxies  # Its reading of NO_PROXY.
 
 from runoff_traces.base.errors import InputError
 
@@ -58,7 +58,8 @@ class Address:
         """All that go with a request. The user's own come last, so they can replace the key."""
         headers = {"content-type": "application/json", "accept": "*/*", "user-agent": "runoff"}
         if self.url.userinfo:
-            headers["authorization"] = basic_authorization(self.url)
+            credentials = f"{self.url.username}:{self.url.password}".encode()
+            headers["authorization"] = f"Basic {base64.b64encode(credentials).decode()}"
         elif self.api_key:
             headers["authorization"] = f"Bearer {self.api_key}"
         return headers | dict(self.extra_headers)
@@ -66,13 +67,10 @@ class Address:
     @property
     def proxy(self) -> str | None:
         """The proxy that the environment names. None can reach this machine's own servers."""
-        if self.is_local or urllib.request.proxy_bypass(self.url.netloc.decode()):
+        if self.is_local:
             return None
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(self.url.scheme) or proxies.get("all")
-        if proxy and "://" not in proxy:
-            return f"http://{proxy}"
-        return proxy
+        proxies = {URLPattern(hosts): proxy for hosts, proxy in get_environment_proxies().items()}
+        return next((proxies[hosts] for hosts in sorted(proxies) if hosts.matches(self.url)), None)
 
     @property
     def secrets(self) -> tuple[str, ...]:
@@ -81,11 +79,6 @@ class Address:
             if "version" not in name.lower():
                 found.append(value.removeprefix("Bearer "))
         return tuple(secret for secret in found if secret)
-
-
-def basic_authorization(url: httpx2.URL) -> str:
-    credentials = f"{url.username}:{url.password}".encode()
-    return f"Basic {base64.b64encode(credentials).decode()}"
 
 
 def _checked_headers(headers: Mapping[str, str]) -> dict[str, str]:

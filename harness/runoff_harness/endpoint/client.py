@@ -1,23 +1,20 @@
 """A client for OpenAI-compatible chat endpoints that tells its `Call` of every request."""
 
+import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import Any, Final, Self, TypeVar
 
+import anyio
 import msgspec
 
 from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.endpoint.address import Address
-from runoff_harness.endpoint.completion import (
-    Completion,
-    ReplyChoice,
-    choices_of,
-    joined,
-    response_format,
-)
+from runoff_harness.endpoint.completion import Completion, completion_of, response_format
 from runoff_harness.endpoint.refusals import EndpointError, explanation, without_secrets
-from runoff_harness.endpoint.transport import Response, Transport, events_of
+from runoff_harness.endpoint.streams import whole_reply
+from runoff_harness.endpoint.transport import Response, Transport
 from runoff_harness.redaction import storable_settings
 from runoff_harness.spec.evaluation import HasProvenance
 from runoff_harness.usage.bounds import Limits, limits_of
@@ -31,6 +28,10 @@ T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, Any]]
 
 _RESERVED: Final = ("messages", "model", "n", "stream")
+_AFTER_DONE_S: Final = 0.1  # A stream that ends by then leaves its connection fit to use again.
+_OPENAI_HOSTS: Final = (".openai.com", ".openai.azure.com")
+_FOUNDRY_HOSTS: Final = (".ai.azure.com", ".cognitiveservices.azure.com")
+_OPENAI_MODEL: Final = re.compile(r"gpt-?\d|\bo\d", re.I)
 _RANGES: Final[dict[str, tuple[Any, int, int]]] = {
     "temperature": (float, 0, 100),
     "top_p": (float, 0, 1),
@@ -78,7 +79,7 @@ class Endpoint(HasProvenance):
         self.model = model.strip()
         self.stream = stream
         self.settings = checked_settings(settings)
-        self._host = self.address.url.host
+        self._renames_limit = _takes_max_completion_tokens(self.address.url.host, self.model)
         self._url = f"{self.address.public}/chat/completions"
         self._transport = Transport(self.address)
 
@@ -106,9 +107,8 @@ class Endpoint(HasProvenance):
         }
         if "seed" in body:
             body["seed"] += candidate
-        # OpenAI's reasoning models refuse the older name, and other servers ignore the newer.
-        if "max_tokens" in body and self._host.endswith((".openai.com", ".azure.com")):
-            body["max_completion_tokens"] = body.pop("max_tokens")
+        if self._renames_limit:
+            body = _with_renamed_limit(body)
         if self.stream:
             body = {"stream": True, "stream_options": {"include_usage": True}} | body
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -122,7 +122,7 @@ class Endpoint(HasProvenance):
         """
         body = self.request(prompt, call.candidate, **settings)
         call.prompt(body["messages"])
-        return joined(await self.send(call, body))
+        return completion_of(await self.exchange(call, body))
 
     async def structured(self, call: Call, prompt: Prompt, shape: type[T], **settings: Any) -> T:
         """Ask for JSON shaped like a dataclass, a TypedDict or a msgspec Struct, and parse it.
@@ -132,37 +132,21 @@ class Endpoint(HasProvenance):
         reply = await self.chat(call, prompt, response_format=response_format(shape), **settings)
         return reply.parse(shape)
 
-    async def send(self, call: Call, body: Mapping[str, Any]) -> list[ReplyChoice]:
-        """Send a request as it is, and return its choices, or their pieces if it is streamed."""
-        replies = await self.exchange(call, body)
-        return [choice for reply in replies for choice in choices_of(reply)]
-
     async def exchange(
         self, call: Call, body: Mapping[str, Any], limits: Limits | None = None
-    ) -> list[dict[str, Any]]:
-        """Send a request as it is, and return the whole reply, or each chunk of its stream.
+    ) -> dict[str, Any]:
+        """Send a request, and return its whole reply, even if that came as a stream.
 
         `limits` are the body's, where the caller has worked them out already.
         """
-        content = msgspec.json.encode(body)
-        request = await call.send(limits or limits_of(body, len(content)), self._url)
         try:
-            async with self._transport.post(content, streamed=bool(body.get("stream"))) as response:
-                status, headers = response.status, response.headers
-                request.respond(status, headers)
-                if status < 300 and "event-stream" in headers.get("content-type", ""):
-                    replies = await self._read_stream(request, body, response)
-                else:
-                    replies = [self._read(request, body, response, await response.aread())]
-        except ConnectionError as error:
-            request.end(error, unsent=isinstance(error, ConnectionRefusedError))
-            reason = without_secrets(str(error), self.address.secrets)
-            raise type(error)(f"{self.address.public}: {reason}") from None
-        except Exception as error:  # The attempt ends a cancelled one, as it knows the cause.
-            request.end(error)
-            raise
-        request.end()
-        return replies
+            return await self._send(call, body, limits)
+        except EndpointError as error:
+            # A deployment or a gateway can hide one of OpenAI's models behind any name.
+            if "max_tokens" not in body or "Use 'max_completion_tokens'" not in str(error.body):
+                raise
+        self._renames_limit = True
+        return await self._send(call, _with_renamed_limit(body), limits)
 
     async def aclose(self) -> None:
         """Close this event loop's idle connections. The endpoint can still be used."""
@@ -174,26 +158,56 @@ class Endpoint(HasProvenance):
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    async def _send(
+        self, call: Call, body: Mapping[str, Any], limits: Limits | None
+    ) -> dict[str, Any]:
+        content = msgspec.json.encode(body)
+        request = await call.send(limits or limits_of(body, len(content)), self._url)
+        try:
+            streamed = bool(body.get("stream"))
+            async with self._transport.post(content, {}, streamed=streamed) as response:
+                request.respond(response.status, response.headers)
+                if response.is_stream:
+                    reply = await self._read_stream(request, body, response)
+                else:
+                    reply = self._read(request, body, response, await response.read())
+        except ConnectionError as error:
+            request.end(error, unsent=isinstance(error, ConnectionRefusedError))
+            reason = without_secrets(str(error), self.address.secrets)
+            lost = type(error)(f"{self.address.public}: {reason}")
+        except Exception as error:  # The attempt ends a cancelled one, as it knows the cause.
+            request.end(error)
+            raise
+        else:
+            request.end()
+            return reply
+        raise lost  # Without its causes: aiohttp gives a reply that it cannot parse the status 400.
+
     async def _read_stream(
         self, request: Request, body: Mapping[str, Any], response: Response
-    ) -> list[dict[str, Any]]:
+    ) -> dict[str, Any]:
         chunks: list[dict[str, Any]] = []
         done = False
-        async with aclosing(events_of(response)) as events:
-            async for data in events:
-                if data.strip() == "[DONE]":
-                    done = True
-                elif data:
-                    chunks.append(self._read(request, body, response, data.encode()))
+        with anyio.CancelScope() as reading:
+            async with aclosing(response.events()) as events:
+                async for data in events:
+                    if data.strip() == "[DONE]":
+                        done, reading.deadline = True, anyio.current_time() + _AFTER_DONE_S
+                    elif data:
+                        chunks.append(self._read(request, body, response, data.encode()))
+        reply = whole_reply(chunks)
         # An answer that was finished is kept, even if the usage that follows it never came.
-        if not done and not any(c.finish_reason for chunk in chunks for c in choices_of(chunk)):
+        finished = [choice["finish_reason"] for choice in reply["choices"]]
+        if not (done or (finished and all(finished))):
             raise ConnectionError("the stream ended early")
-        return chunks
+        return reply
 
     def _read(
         self, request: Request, body: Mapping[str, Any], response: Response, content: bytes
     ) -> dict[str, Any]:
         value, succeeded = parsed(content), response.status < 300
+        if not succeeded and isinstance(value, list) and value:  # Gemini sends a list of one error.
+            value = value[0]
         if isinstance(value, dict):
             reply: dict[str, Any] = value
         elif succeeded:
@@ -218,6 +232,20 @@ class Endpoint(HasProvenance):
         said = explanation(status, error, body, self.address.secrets)
         message = f"{self.address.public} answered {status}: {said}"
         return EndpointError(message, status, response.headers, error)
+
+
+def _takes_max_completion_tokens(host: str, model: str) -> bool:
+    """OpenAI's reasoning models refuse `max_tokens`. Others ignore or refuse the newer name."""
+    if host.endswith(_OPENAI_HOSTS):
+        return "stral" not in model.lower()  # Azure serves Mistral's models there too.
+    return host.endswith(_FOUNDRY_HOSTS) and bool(_OPENAI_MODEL.search(model))
+
+
+def _with_renamed_limit(body: Mapping[str, Any]) -> dict[str, Any]:
+    renamed = dict(body)
+    if "max_tokens" in renamed:
+        renamed["max_completion_tokens"] = renamed.pop("max_tokens")
+    return renamed
 
 
 def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:

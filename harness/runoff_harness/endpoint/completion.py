@@ -1,7 +1,7 @@
-"""What a chat endpoint answers, whole or in chunks, and the JSON schemas that shape an answer."""
+"""What a chat endpoint answers, and the JSON schemas that shape an answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any, Final, TypeVar
 
 import msgspec
@@ -81,48 +81,32 @@ class _Logprobs(msgspec.Struct):
     content: list[Token] | None = None
 
 
-class ReplyChoice(msgspec.Struct):
-    """The choice of a whole reply, or the piece of it in one chunk."""
-
+class _Choice(msgspec.Struct):
     message: _Message | None = None
-    delta: _Message | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
     error: Any = None
 
 
-class _Reply(msgspec.Struct, gc=False):
-    choices: list[ReplyChoice] | None = None
+def completion_of(reply: Mapping[str, Any], index: int = 0) -> Completion:
+    """One choice of a whole reply.
 
-
-def choices_of(reply: dict[str, Any]) -> list[ReplyChoice]:
+    Raises AbortedReply if the server gave up on it, and UnusableReply if it is malformed.
+    """
     try:
-        return msgspec.convert(reply, _Reply).choices or []
+        given = msgspec.convert(reply.get("choices") or [], list[Any])
+        if index >= len(given):
+            raise AbortedReply("The reply holds no choice.")
+        choice = msgspec.convert(given[index], _Choice)
     except msgspec.ValidationError as error:
         raise UnusableReply(f"The reply's choices are malformed: {error}.") from None
-
-
-def joined(pieces: Sequence[ReplyChoice]) -> Completion:
-    """One reply from its pieces. Raises AbortedReply if the server gave up on it."""
-    if not pieces:
-        raise AbortedReply("The reply holds no choice.")
-    text = refusal = ""
-    finish_reason = None
-    tokens: list[Token] = []
-    for piece in pieces:
-        if piece.error:
-            raise AbortedReply("The server reported an error in place of the reply.")
-        if piece.finish_reason in _ABORTED:
-            raise AbortedReply(f"The server gave up on the reply ({piece.finish_reason}).")
-        finish_reason = piece.finish_reason or finish_reason
-        if message := piece.delta or piece.message:
-            text += message.text
-            refusal += message.refusal or ""
-        if piece.logprobs:
-            tokens += piece.logprobs.content or ()
-    if not text.isascii():
-        text = _whole_characters(text)
-    return Completion(text, finish_reason, refusal or None, tuple(tokens))
+    if choice.error:
+        raise AbortedReply("The server reported an error in place of the reply.")
+    if choice.finish_reason in _ABORTED:
+        raise AbortedReply(f"The server gave up on the reply ({choice.finish_reason}).")
+    message, logprobs = choice.message or _Message(), choice.logprobs or _Logprobs()
+    text, tokens = _whole_characters(message.text), tuple(logprobs.content or ())
+    return Completion(text, choice.finish_reason, message.refusal or None, tokens)
 
 
 def _whole_characters(text: str) -> str:

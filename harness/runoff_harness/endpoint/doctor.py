@@ -11,7 +11,7 @@ import msgspec
 from runoff_accounting.catalogue import freeze_prices
 from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.endpoint.client import Endpoint
-from runoff_harness.endpoint.completion import ReplyChoice, joined, response_format
+from runoff_harness.endpoint.completion import Completion, completion_of, response_format
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.usage.call import Call
 from runoff_traces.base.documents import Result
@@ -56,19 +56,20 @@ class _Examination:
         self.timeout_s = timeout_s
         self.usages: list[Usage] = []
 
-    async def ask(self, prompt: str = _PROMPT, **fields: Any) -> tuple[list[ReplyChoice], Usage]:
+    async def ask(self, prompt: str = _PROMPT, **fields: Any) -> tuple[list[Completion], Usage]:
         call, limit = Call(), fields.pop("max_tokens", _LIMIT)
         body = self.endpoint.request(prompt, max_tokens=limit) | fields
         try:
             with anyio.move_on_after(self.timeout_s) as waiting:
-                choices = await self.endpoint.send(call, body)
+                reply = await self.endpoint.exchange(call, body)
         finally:
             self.usages += [request.usage for request in call.requests]
         if waiting.cancelled_caught:
             where = self.endpoint.address.public
             raise TimeoutError(f"{where}: no reply in {self.timeout_s:g} s. Raise `timeout`.")
-        joined(choices)
-        return choices, self.usages[-1]
+        first = completion_of(reply)
+        others = [completion_of(reply, index) for index in range(1, len(reply["choices"]))]
+        return [first, *others], self.usages[-1]
 
     async def cached_tokens(self) -> Capability:
         _, usage = await self.ask()
@@ -84,7 +85,7 @@ class _Examination:
 
     async def logprobs(self) -> Capability:
         choices, _ = await self.ask(logprobs=True)
-        if tokens := joined(choices).tokens:
+        if tokens := choices[0].tokens:
             return Capability(True, f"for {counted(len(tokens), 'token')}")
         return Capability(False, "not returned, so `logprob` gives no score")
 
@@ -107,7 +108,7 @@ class _Examination:
     async def structured_output(self) -> Capability:
         shaped = response_format(_Colour)
         choices, _ = await self.ask("Name a colour.", response_format=shaped, max_tokens=256)
-        if (reply := joined(choices)).finish_reason == "length":
+        if (reply := choices[0]).finish_reason == "length":
             return Capability(None, "the reply was cut at its token limit")
         reply.parse(_Colour)
         return Capability(True, "follows a JSON schema")
@@ -162,7 +163,7 @@ def _usage(usage: Usage, what: str) -> Capability:
     return Capability(True, f"{usage.input_tokens} input and {usage.output_tokens} output tokens")
 
 
-def _max_tokens(choices: list[ReplyChoice], usage: Usage) -> Capability:
+def _max_tokens(choices: list[Completion], usage: Usage) -> Capability:
     if (usage.output_tokens or 0) > _LIMIT:
         made = f"{usage.output_tokens} tokens under a limit of {_LIMIT}"
         return Capability(False, f"{made}, so it bounds no cost")

@@ -39,7 +39,9 @@ class EndpointError(Exception):
     ) -> None:
         super().__init__(message)
         self.status_code = status_code
-        self.headers = httpx2.Headers(list(headers.items()), encoding="utf-8")
+        self.headers = httpx2.Headers(
+            [(name.encode(), value.encode(errors="replace")) for name, value in headers.items()]
+        )
         self.body = body
 
     @property

@@ -1,57 +1,75 @@
-"""Send one POST and hand back its reply.
+"""Send one POST and hand back its reply: by aiohttp, or by httpx2 on trio and through SOCKS.
 
-It goes over our own connections, or by httpx2 on trio and to a proxy that speaks TLS or SOCKS.
 Neither way retries, follows a redirect or limits its connections, because a retry must be recorded
 and a wait for a connection would be timed as part of the call.
 """
 
 import asyncio
+import io
 import os
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 from functools import cache
 from typing import Final, NamedTuple
 
+import aiohttp
 import httpx2
+import yarl
 from anyio.lowlevel import RunVar
 
-from runoff_harness.endpoint import connections
-from runoff_harness.endpoint.address import Address, basic_authorization
-from runoff_harness.endpoint.connections import CONNECT_S, KEEP_IDLE_S, Post, Route
-from runoff_harness.endpoint.exchange import Exchange
+from runoff_harness.endpoint.address import Address
+from runoff_harness.endpoint.connections import (
+    CONNECT_S,
+    KEEP_ALIVE,
+    KEEP_IDLE_S,
+    close_if_idle,
+    shared_session,
+)
 from runoff_harness.recording.lag import running_loop
 from runoff_harness.usage.wire.of_httpx import WATCH
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import cause
 
-_HTTPX_UNSENT: Final = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+_LARGEST_EVENT_BYTES: Final = 64 << 20
+_LARGEST_WRITE_BYTES: Final = 1 << 20  # aiohttp wants a larger body as a file.
+_UNWATCHED: Final = {WATCH: False}  # The endpoint reports its own requests.
+_NO_TLS: Final = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It spares loading the certificates.
+_UNSENT: Final = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    httpx2.ConnectError,
+    httpx2.ConnectTimeout,
+    httpx2.ProxyError,
+)
+_LOST: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, httpx2.RequestError)
 
 
-class _Relayed(NamedTuple):
-    """A reply from httpx2, whose body is yet to be read, whole or in pieces."""
+class Response(NamedTuple):
+    """A reply whose body is yet to be read, whole or in pieces."""
 
     status: int
-    headers: Mapping[str, str]
-    aread: Callable[[], Awaitable[bytes]]
-    aiter_bytes: Callable[[], AsyncIterator[bytes]]
+    headers: Mapping[str, str]  # Names are found in any case.
+    read: Callable[[], Awaitable[bytes]]
+    pieces: Callable[[], AsyncIterator[bytes]]
 
+    @property
+    def is_stream(self) -> bool:
+        return self.status < 300 and "event-stream" in self.headers.get("content-type", "").lower()
 
-Response = Exchange | _Relayed
-
-
-async def events_of(response: Response) -> AsyncGenerator[str, None]:
-    """The data of each server-sent event, until the stream ends or is cut."""
-    stream = httpx2.Response(
-        response.status,
-        headers={"content-type": "text/event-stream"},
-        content=response.aiter_bytes(),
-        request=httpx2.Request("POST", "/"),
-    )
-    with suppress(ConnectionError, httpx2.TransportError):
-        async with aclosing(aiter(httpx2.EventSource(stream))) as events:  # type: ignore[type-var]
-            async for event in events:
-                yield event.data
+    async def events(self) -> AsyncGenerator[str, None]:
+        """The data of each server-sent event, until the stream ends or is cut."""
+        stream = httpx2.Response(
+            self.status,
+            headers={"content-type": "text/event-stream"},
+            content=self.pieces(),
+            request=httpx2.Request("POST", "/"),
+        )
+        source = httpx2.EventSource(stream, max_event_size=_LARGEST_EVENT_BYTES)
+        with suppress(*_LOST):
+            async with aclosing(aiter(source)) as events:  # type: ignore[type-var]
+                async for event in events:
+                    yield event.data
 
 
 class Transport:
@@ -61,70 +79,84 @@ class Transport:
     """
 
     def __init__(self, address: Address) -> None:
-        self._url = url = address.url.copy_with(username="", password="")
+        self._url = yarl.URL(str(address.url.copy_with(username="", password="")), encoded=True)
+        self._headers = address.headers
         self._proxy = address.proxy
-        self._tls = None
-        is_secure = url.scheme == "https"
-        if is_secure or (self._proxy or "").startswith("https"):
+        self._is_socks = (self._proxy or "").startswith("socks")
+        self._tls = _NO_TLS
+        if self._url.scheme == "https" or (self._proxy or "").startswith("https"):
             self._tls = _tls_context(os.getenv("SSL_CERT_FILE"), os.getenv("SSL_CERT_DIR"))
-        # llama.cpp drops the connection after a stream without saying so, and the next request on
-        # it would be lost. Without TLS, a new connection costs almost nothing.
-        closing = {} if is_secure else {"connection": "close"}
-        self._headers = {False: address.headers, True: address.headers | closing}  # By `streamed`.
-        self._clients = RunVar[httpx2.AsyncClient]("client")  # Connections belong to one loop.
-        proxy = None
+        self._httpx_clients = RunVar[httpx2.AsyncClient]("client")  # They belong to one loop.
         if self._proxy:
-            self._new_client()
-            proxy = httpx2.URL(self._proxy)
-        self._route = _route(url, proxy, self._tls if is_secure else None)
-        self._heads = {key: _head(url, proxy, sent) for key, sent in self._headers.items()}
+            self._new_httpx_client()
 
-    def post(self, content: bytes, *, streamed: bool) -> AbstractAsyncContextManager[Response]:
-        """Raises as `Post` does."""
-        loop = running_loop()
-        if not self._route or not isinstance(loop, asyncio.AbstractEventLoop):
-            return self._post_by_httpx(content, self._headers[streamed])
-        request = b"%bcontent-length: %d\r\n\r\n%b" % (self._heads[streamed], len(content), content)
-        return Post(loop, self._route, request)
+    @asynccontextmanager
+    async def post(
+        self, content: bytes, headers: Mapping[str, str], *, streamed: bool
+    ) -> AsyncIterator[Response]:
+        """Raises ConnectionRefusedError if nothing was sent, and ConnectionError if it was lost."""
+        headers = {**headers, **self._headers}
+        if streamed and self._url.scheme == "http":
+            # llama.cpp drops the connection after a stream without saying so, and the next request
+            # on it would be lost. Without TLS, a new connection costs almost nothing.
+            headers["connection"] = "close"
+        send = self._by_aiohttp
+        if self._is_socks or not isinstance(running_loop(), asyncio.AbstractEventLoop):
+            send = self._by_httpx
+        try:
+            async with send(content, headers) as response:
+                yield response
+        except aiohttp.ClientHttpProxyError as error:
+            raise ConnectionRefusedError(f"the proxy answered {error.status}") from None
+        except _UNSENT as error:
+            raise ConnectionRefusedError(_reason(error)) from None
+        except _LOST as error:
+            raise ConnectionError(_reason(error)) from None
 
     async def aclose(self) -> None:
         """Close this event loop's idle connections."""
-        if client := self._clients.get(None):
-            self._clients.set(self._new_client())
+        if client := self._httpx_clients.get(None):
+            self._httpx_clients.set(self._new_httpx_client())
             await client.aclose()
-        await connections.close_idle(running_loop())
+        await close_if_idle(running_loop())
 
     @asynccontextmanager
-    async def _post_by_httpx(
+    async def _by_aiohttp(
         self, content: bytes, headers: Mapping[str, str]
     ) -> AsyncIterator[Response]:
-        client = self._clients.get(None)
-        if client is None:
-            self._clients.set(client := self._new_client())
-        try:
-            async with client.stream(
-                "POST",
+        async with (
+            shared_session() as session,
+            session.post(
                 self._url,
-                content=content,
+                data=content if len(content) < _LARGEST_WRITE_BYTES else io.BytesIO(content),
                 headers=headers,
-                extensions={WATCH: False},  # The endpoint reports its own requests.
-            ) as response:
-                yield _Relayed(
-                    response.status_code, response.headers, response.aread, response.aiter_bytes
-                )
-        except _HTTPX_UNSENT as error:
-            raise ConnectionRefusedError(_reason(error)) from None
-        except httpx2.RequestError as error:
-            raise ConnectionError(_reason(error)) from None
-
-    def _new_client(self) -> httpx2.AsyncClient:
-        try:
-            return httpx2.AsyncClient(
-                verify=self._tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
                 proxy=self._proxy,
-                trust_env=False,
-                timeout=httpx2.Timeout(None, connect=CONNECT_S),
+                ssl=self._tls,
+                allow_redirects=False,
+                trace_request_ctx=_UNWATCHED,
+            ) as reply,
+        ):
+            yield Response(reply.status, reply.headers, reply.read, reply.content.iter_any)
+
+    @asynccontextmanager
+    async def _by_httpx(
+        self, content: bytes, headers: Mapping[str, str]
+    ) -> AsyncIterator[Response]:
+        client = self._httpx_clients.get(None)
+        if client is None:
+            self._httpx_clients.set(client := self._new_httpx_client())
+        async with client.stream(
+            "POST", str(self._url), content=content, headers=headers, extensions=_UNWATCHED
+        ) as reply:
+            yield Response(reply.status_code, reply.headers, reply.aread, reply.aiter_bytes)
+
+    def _new_httpx_client(self) -> httpx2.AsyncClient:
+        try:
+            transport = httpx2.AsyncHTTPTransport(
+                verify=self._tls,
+                proxy=self._proxy,
                 limits=httpx2.Limits(max_connections=None, keepalive_expiry=KEEP_IDLE_S),
+                socket_options=KEEP_ALIVE,
             )
         except ImportError:
             raise InputError(
@@ -136,39 +168,8 @@ class Transport:
                 "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an http, https or "
                 "socks5 URL. Correct it, or add the endpoint's host to NO_PROXY."
             ) from None
-
-
-def _route(url: httpx2.URL, proxy: httpx2.URL | None, tls: ssl.SSLContext | None) -> Route | None:
-    """None if the proxy is reached by TLS or SOCKS."""
-    host, port = url.raw_host.decode(), url.port or (443 if tls else 80)
-    name = host if tls else None
-    if proxy is None:
-        return Route(host, port, tls, name, None)
-    if proxy.scheme != "http":
-        return None
-    tunnel = None
-    if tls:
-        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        tunnel = _lines(f"CONNECT {target}", {"host": target} | _credentials(proxy)) + b"\r\n"
-    return Route(proxy.raw_host.decode(), proxy.port or 80, tls, name, tunnel)
-
-
-def _head(url: httpx2.URL, proxy: httpx2.URL | None, headers: Mapping[str, str]) -> bytes:
-    """A request up to its length. `Address` has checked the headers, and httpx2 quoted the URL."""
-    host, target = url.netloc.decode(), url.raw_path.decode()
-    headers = {"host": host, "accept-encoding": "gzip, deflate", **headers}
-    if proxy and url.scheme == "http":
-        return _lines(f"POST http://{host}{target}", headers | _credentials(proxy))
-    return _lines(f"POST {target}", headers)
-
-
-def _credentials(proxy: httpx2.URL) -> dict[str, str]:
-    return {"proxy-authorization": basic_authorization(proxy)} if proxy.userinfo else {}
-
-
-def _lines(request: str, headers: Mapping[str, str]) -> bytes:
-    fields = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return f"{request} HTTP/1.1\r\n{fields}".encode()
+        timeout = httpx2.Timeout(None, connect=CONNECT_S)
+        return httpx2.AsyncClient(transport=transport, trust_env=False, timeout=timeout)
 
 
 @cache
@@ -183,7 +184,12 @@ def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
 
 
 def _reason(error: BaseException) -> str:
+    """Some of aiohttp's own messages hold the URL, which may hold a key."""
+    if isinstance(error, aiohttp.ClientResponseError):
+        return "the reply is not HTTP"
+    if isinstance(error, aiohttp.ConnectionTimeoutError | httpx2.ConnectTimeout):
+        return f"no connection within {CONNECT_S} s"
     earlier = error.__cause__ or error.__context__
-    if earlier and not str(error):  # As trio wraps a certificate's error.
+    if earlier and (not str(error) or isinstance(error, aiohttp.ClientConnectorError)):
         return _reason(earlier)
     return str(error) or type(error).__name__

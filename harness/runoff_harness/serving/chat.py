@@ -13,12 +13,11 @@ import msgspec
 from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.answers.method import Method
 from runoff_harness.endpoint.client import Endpoint, checked_settings
-from runoff_harness.endpoint.completion import choices_of, joined
+from runoff_harness.endpoint.completion import completion_of
 from runoff_harness.endpoint.no_code import endpoint_evaluation
 from runoff_harness.endpoint.prompts import Template
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.serving.api_errors import ApiError
-from runoff_harness.serving.replies import whole_reply
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
@@ -155,11 +154,11 @@ def chat_evaluation(
             body = body | {"seed": body["seed"] + call.candidate}
         call.asked = body["messages"]
         try:
-            reply = whole_reply(await endpoint.exchange(call, body, limits))
+            reply = await endpoint.exchange(call, body, limits)
         except EndpointError as error:
             task.refusals.append(error)
             raise
-        completion = joined(choices_of(reply))
+        completion = completion_of(reply)
         if endpoint.settings.get("logprobs"):
             call.score(completion.mean_logprob, name="logprob")
         if tool_calls := _tool_calls(reply):

@@ -1,58 +1,12 @@
-"""Chat completions in both their forms: whole, and as the chunks of a stream."""
+"""The reply that a client gets: its usage, and its form as a stream."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from runoff_traces.usage.counts import Usage
 
 _CHUNK: Final = "chat.completion.chunk"
-_NAMES: Final = ("role", "id", "type", "finish_reason")  # A stream repeats these, not adds to them.
-
-
-def whole_reply(replies: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The reply itself, or the one that the chunks of a stream add up to."""
-    if len(replies) == 1 and not _is_chunk(replies[0]):
-        return replies[0]
-    whole: dict[str, Any] = {}
-    choice: dict[str, Any] = {}
-    for chunk in replies:
-        whole |= chunk
-        for piece in chunk.get("choices") or ():
-            _add(choice, piece)
-    if choice:
-        choice["message"] = {"role": "assistant", "content": None} | (choice.pop("delta", 0) or {})
-        for call in choice["message"].get("tool_calls") or ():
-            call.pop("index", None)
-    return whole | {"object": "chat.completion", "choices": [choice] if choice else []}
-
-
-def _is_chunk(reply: Mapping[str, Any]) -> bool:
-    choices = reply.get("choices")
-    first = choices[0] if choices and isinstance(choices, list) else None
-    return isinstance(first, dict) and "message" not in first and bool(first.get("delta"))
-
-
-def _add(whole: dict[str, Any], piece: Mapping[str, Any]) -> None:
-    for name, value in piece.items():
-        earlier = whole.get(name)
-        if earlier is None or name in _NAMES:
-            whole[name] = earlier or value
-        elif isinstance(value, dict):
-            _add(earlier, value)
-        elif name == "tool_calls" and value:
-            _add_tool_calls(earlier, value)
-        elif isinstance(value, str | list):
-            whole[name] = earlier + value
-
-
-def _add_tool_calls(calls: list[dict[str, Any]], pieces: Iterable[dict[str, Any]]) -> None:
-    for piece in pieces:
-        same = [call for call in calls if "index" in piece and call.get("index") == piece["index"]]
-        if same:
-            _add(same[0], piece)
-        else:
-            calls.append(piece)
 
 
 def usage_of(calls: Sequence[Usage]) -> dict[str, Any]:

@@ -8,13 +8,14 @@ import socket
 import ssl
 from contextlib import asynccontextmanager, closing, suppress
 
+import anyio
+import psutil
 import pytest
 import trustme
 
 from benchmarks.load import read_message
-from runoff import Endpoint, EndpointError
-from runoff_harness.endpoint import connections, transport
-from runoff_harness.usage.call import Call
+from runoff import Call, Endpoint, EndpointError
+from runoff_harness.recording.client_errors import read_client_error
 
 CHOICE = {"message": {"content": "forty-two"}, "finish_reason": "stop"}
 BODY = json.dumps({"choices": [CHOICE]}).encode()
@@ -28,8 +29,10 @@ WHOLE = {
     "with odd headers": SIZED.replace(OK, OK + b"X-Odd: \xff\x01\r\nX-Folded: a\r\n b\r\n"),
     "sized": SIZED,
     "chunked": CHUNKED + b"0\r\n\r\n",
+    "with its length twice": SIZED.replace(OK, OK + b"Content-Length: %d\r\n" % len(BODY)),
+    "with a space after a size": CHUNKED.replace(b"\r\na\r\n", b"\r\na \r\n") + b"0\r\n\r\n",
+    "with a long header": SIZED.replace(OK, OK + b"Set-Cookie: %b\r\n" % (b"x" * 20_000)),
     "with a trailer": CHUNKED + b"0\r\nExpires: never\r\n\r\n",
-    "with two lengths": CHUNKED.replace(OK, OK + b"Content-Length: 3\r\n") + b"0\r\n\r\n",
     "after a hint": b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + SIZED,
     "ended by closing": OK + b"\r\n" + BODY,
     "of version 1.0": b"HTTP/1.0 200 OK\r\n\r\n" + BODY,
@@ -57,12 +60,21 @@ def use_proxy(monkeypatch, url):
         monkeypatch.setenv(name, url)
 
 
-@pytest.fixture(params=["direct", "by a proxy", "by httpx2"])
+class OnTrio:
+    """An endpoint whose calls are made on trio, in a thread, while asyncio runs the server."""
+
+    def __init__(self, endpoint, portal):
+        self.endpoint, self.portal = endpoint, portal
+
+    async def chat(self, *arguments):
+        return await asyncio.wrap_future(
+            self.portal.start_task_soon(self.endpoint.chat, *arguments)
+        )
+
+
+@pytest.fixture(params=["direct", "by a proxy", "on trio"])
 def serving(request, monkeypatch):
     """Runs `handle(reader, writer)` for each connection, and gives an endpoint that leads there."""
-
-    if request.param == "by httpx2":
-        monkeypatch.setattr(transport, "_route", lambda *_: None)
 
     @asynccontextmanager
     async def serve(handle, path="/v1"):
@@ -76,7 +88,12 @@ def serving(request, monkeypatch):
                 use_proxy(monkeypatch, url)
                 url = "http://model.invalid"
             async with Endpoint(url + path, "m") as endpoint:
-                yield endpoint
+                if request.param != "on trio":
+                    yield endpoint
+                    return
+                with anyio.from_thread.start_blocking_portal("trio") as portal:
+                    yield OnTrio(endpoint, portal)
+                    portal.call(endpoint.aclose)
 
     return serve
 
@@ -112,6 +129,7 @@ async def test_a_reply_that_is_lost_may_have_been_paid_for(serving, form):
         with pytest.raises(ConnectionError) as raised:
             await endpoint.chat(call, "q")
     assert type(raised.value) is ConnectionError
+    assert read_client_error(raised.value).is_transient
     assert (call.requests[0].rejected, call.requests[0].usage.known) == (False, False)
 
 
@@ -199,39 +217,50 @@ async def test_a_large_request_arrives_whole_at_its_quoted_path(serving):
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("serving", ["direct"], indirect=True)
-async def test_a_connection_that_stays_idle_is_closed(serving, monkeypatch):
-    monkeypatch.setattr(connections, "KEEP_IDLE_S", 0.01)
-    closed = asyncio.Event()
+@pytest.mark.skipif(not hasattr(socket, "TCP_KEEPIDLE"), reason="It reads Linux's options")
+async def test_a_silent_connection_is_kept_alive(serving):
+    found = []
 
     async def handle(reader, writer):
         await read_message(reader)
+        peer = writer.get_extra_info("peername")
+        [fd] = [each.fd for each in psutil.Process().net_connections() if each.laddr == peer]
+        with socket.fromfd(fd, socket.AF_INET, socket.SOCK_STREAM) as ours:
+            found.append(ours.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE))
+            found.append(ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE))
         writer.write(SIZED)
+
+    async with serving(handle) as endpoint:
+        await endpoint.chat(Call(), "q")
+    assert found == [1, 60]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("text", ["forty-two", "x" * 2_000_000], ids=["short", "of 2 MB"])
+async def test_a_stream_ends_at_done_though_its_connection_stays_open(serving, text):
+    chunk = json.dumps({"choices": [{"delta": {"content": text}}]}).encode()
+
+    async def handle(reader, writer):
+        await read_message(reader)
+        writer.write(OK + b"Content-Type: Text/Event-Stream\r\n\r\n")
+        writer.write(b"data: %b\n\ndata: [DONE]\n\n" % chunk)
         await reader.read()
-        closed.set()
 
     async with serving(handle) as endpoint, asyncio.timeout(20):
-        await endpoint.chat(Call(), "q")
-        await closed.wait()
+        assert (await endpoint.chat(call := Call(), "q")).text == text
+    assert call.requests[0].outcome == "success"
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("serving", ["direct"], indirect=True)
-async def test_calls_share_a_lookup_of_their_host_unless_it_failed(serving, monkeypatch):
-    lookups = []
+async def test_closing_one_endpoint_leaves_anothers_call_alone(serving):
+    async def handle(reader, writer):
+        await read_message(reader)
+        await Endpoint("http://localhost/v1", "other").aclose()
+        writer.write(SIZED)
 
-    def look_up(*arguments, real=socket.getaddrinfo, **options):
-        lookups.append(arguments)
-        if len(lookups) == 1:
-            raise socket.gaierror("no such host")
-        return real(*arguments, **options)
-
-    async with serving(replying(SIZED)) as endpoint:
-        monkeypatch.setattr(socket, "getaddrinfo", look_up)
-        with pytest.raises(ConnectionRefusedError, match="no such host"):
-            await endpoint.chat(Call(), "q")
-        await asyncio.gather(*(endpoint.chat(Call(), "q") for _ in range(8)))
-    assert len(lookups) == 2
+    async with serving(handle) as endpoint:
+        assert (await endpoint.chat(Call(), "q")).text == "forty-two"
 
 
 @pytest.mark.anyio

@@ -208,12 +208,33 @@ def test_a_base_url_works_as_people_type_it(typed):
     assert Endpoint(f"http://h.example{typed}", "m").address.url.path == "/v1/chat/completions"
 
 
-def test_the_token_limit_has_the_name_that_the_server_obeys():
-    def names(url):
-        return set(Endpoint(url, "m", max_tokens=9).request("q")) - {"model", "messages"}
+@pytest.mark.parametrize(
+    ("host", "model", "name"),
+    [
+        ("api.openai.com", "any", "max_completion_tokens"),
+        ("mine.openai.azure.com", "prod", "max_completion_tokens"),
+        ("mine.services.ai.azure.com", "gpt-5-mini", "max_completion_tokens"),
+        ("mine.cognitiveservices.azure.com", "o4-mini", "max_completion_tokens"),
+        ("mine.openai.azure.com", "Ministral-3B", "max_tokens"),
+        ("mine.services.ai.azure.com", "Mistral-Large-3", "max_tokens"),
+        ("mine.eastus.models.ai.azure.com", "Llama-4", "max_tokens"),
+        ("mine.eastus.cloudapp.azure.com", "gpt-oss-20b", "max_tokens"),
+        ("localhost:11434", "gpt-4o", "max_tokens"),
+    ],
+)
+def test_the_token_limit_has_the_name_that_the_server_obeys(host, model, name):
+    body = Endpoint(f"https://{host}/v1", model, max_tokens=9).request("q")
+    assert set(body) == {"model", "messages", name}
 
-    assert names("https://api.openai.com/v1") == {"max_completion_tokens"}
-    assert names("http://localhost:11434/v1") == {"max_tokens"}
+
+@pytest.mark.anyio
+async def test_a_server_that_asks_for_the_newer_name_gets_it_from_then_on():
+    said = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."
+    with ModelStub(lambda b: Reply(said, status=400) if "max_tokens" in b else Reply()) as stub:
+        async with Endpoint(stub.base_url, "prod", max_tokens=9) as endpoint:
+            for _ in range(2):
+                assert (await endpoint.chat(Call(), "q")).text == "42"
+    assert [sent.body.get("max_completion_tokens") for sent in stub.requests] == [None, 9, 9]
 
 
 def test_an_image_leaves_the_input_without_a_bound():

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 
 from runoff import Endpoint, EndpointError, UnusableReply
 from runoff_harness.endpoint.refusals import explanation
+from runoff_harness.recording.failures import diagnose
+from runoff_harness.redaction import Privacy
 from runoff_harness.usage.call import Call
 from runoff_traces.base.errors import InputError
 from tests.harness.model_stub import ModelStub, Reply
@@ -106,6 +108,33 @@ def test_no_proxy_and_this_machine_are_reached_directly(monkeypatch):
     assert Endpoint("http://localhost/v1", "m").address.proxy is None
     with pytest.raises(InputError, match="not an http, https or socks5 URL"):
         Endpoint("http://model.invalid/v1", "m")
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "direct", "proxied"),
+    [
+        ("192.0.2.0/24", "192.0.2.7:8000", "198.51.100.7"),
+        ("2001:db8::1", "[2001:db8::1]:8000", "[2001:db8::2]"),
+        ("2001:db8::/32", "[2001:db8::2]", "192.0.2.7"),
+        ("*.corp.test", "model.corp.test", "notcorp.test"),
+        ("other.test, corp.test:8000", "model.corp.test:8000", "model.corp.test:9000"),
+    ],
+)
+def test_no_proxy_takes_ranges_addresses_and_wildcards(monkeypatch, no_proxy, direct, proxied):
+    monkeypatch.setenv("HTTP_PROXY", "127.0.0.1:1")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert Endpoint(f"http://{direct}/v1", "m").address.proxy is None
+    assert Endpoint(f"http://{proxied}/v1", "m").address.proxy == "http://127.0.0.1:1"
+
+
+@pytest.mark.anyio
+async def test_the_wait_in_an_error_that_is_wrapped_in_a_list_is_obeyed():
+    error = {"code": 429, "message": "Slow down", "details": [{}, {"retryDelay": "4s"}]}
+    reply = Reply(status=429, raw=json.dumps([{"error": error}]).encode())
+    with ModelStub(lambda body: reply) as stub, pytest.raises(EndpointError) as raised:
+        await ask(stub.base_url)
+    assert diagnose(raised.value, Privacy()).backoff_s(0) == 4
+    assert str(raised.value).endswith("answered 429: Slow down.")
 
 
 def test_a_socks_proxy_without_its_package_names_the_package(monkeypatch):
