@@ -50,7 +50,7 @@ class _Pool:
             limit=0, keepalive_timeout=KEEP_IDLE_S, socket_factory=_kept_alive_socket
         )
         loop = asyncio.get_running_loop()
-        connector._factory = partial(_Connection, loop=loop)
+        connector._factory = partial(_Connection, loop=loop)  # type: ignore[assignment]
         self.session = aiohttp.ClientSession(
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
