@@ -69,7 +69,7 @@ def test_only_a_candidate_with_an_answer_needs_a_label():
     pool = [Candidate(None, None), Candidate(correct=True, generated=False), Candidate()]
     assert only_row(recording({"q": pool}), policy="vote", n=3).available_correct_tasks == 0
     with pytest.raises(InputError, match="task q has no label for candidate 3"):
-        runoff.replay(recording({"q": [*pool, Candidate(correct=None)]}))
+        runoff.replay(recording({"q": [*pool, Candidate("new", None)]}))
 
 
 def test_unknown_times_are_never_on_time():

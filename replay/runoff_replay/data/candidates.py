@@ -15,7 +15,7 @@ from runoff_replay.data.labels import Labels, has_labels, labels_of
 from runoff_replay.policies.pool import NO_ANSWER, Pool
 from runoff_traces.base.findings import Finding
 from runoff_traces.format.vocabulary import Outcome, Role
-from runoff_traces.tables.schema import IS_CUT_OFF, Recording, task_slices
+from runoff_traces.tables.schema import IS_CUT_OFF, IS_OWN_FAULT, Recording, task_slices
 
 _UNNAMED: Final = "unnamed"  # The arm of candidates that name none, where others do.
 _SHORT_WAIT: Final = 0.1  # Of the call's own duration.
@@ -46,10 +46,15 @@ class Candidates:
         self.arms, self.arm = _arms(recording.candidates["arm"])
         self._suspicions: dict[frozenset[str], list[Finding]] = {}
         self._draws: dict[str | None, Draws] = {}
+        self._unknown: dict[str | None, Flags] = {}
 
     @cached_property
     def labels(self) -> Labels:
         return labels_of(self.recording)
+
+    @property
+    def quality(self) -> Floats:
+        return self.labels.quality
 
     @property
     def correct(self) -> Flags:
@@ -110,8 +115,9 @@ class Candidates:
 
     @cached_property
     def is_answer(self) -> Flags:
-        """Whether picking it answers the task: it is whole and has an answer, or is right."""
-        return (self.has_answer & ~self.cut_off) | self.correct
+        """Whether picking it answers the task: it is whole and has an answer, or has merit."""
+        is_answer: Flags = (self.has_answer & ~self.cut_off) | (self.quality > 0)
+        return is_answer
 
     @property
     def has_answer(self) -> Flags:
@@ -128,6 +134,31 @@ class Candidates:
         calls = self.recording.calls.filter(was_cancelled, pl.col("launch").is_not_null())
         cancelled[self._rows(calls)] = True
         return cancelled
+
+    def unknown(self, score: str | None) -> Flags:
+        """Whether a call that a policy with this score needs was lost, through no fault of its own.
+
+        Such a candidate is not wrong: it could have been anything.
+        """
+        if score not in self._unknown:
+            self._unknown[score] = self._lost(score)
+        return self._unknown[score]
+
+    def _lost(self, score: str | None) -> Flags:
+        lost = ~self.draws(score).pool.eligible
+        if not lost.any():
+            return lost
+        role = Role.GENERATION if score is None else Role.VERIFICATION
+        calls = self.recording.calls.drop_nulls("launch").filter(role=role.value)
+        if score is None:
+            lost[self._rows(calls.filter(IS_OWN_FAULT))] = False
+            return lost
+        scores = self.recording.scores.filter(name=score).select("task", "launch", "verifier")
+        calls = calls.join(scores, on=scores.columns, how="semi")
+        unscored = np.zeros_like(lost)
+        unscored[self._rows(calls.filter(pl.col("outcome") != Outcome.SUCCESS.value))] = True
+        unscored[self._rows(calls.filter(IS_OWN_FAULT))] = False
+        return self.unknown(None) | (lost & unscored)
 
     def tokens_waited_for(self, score: str | None) -> Floats:
         """The output tokens of the calls that a policy needs. They stand in for unknown times."""

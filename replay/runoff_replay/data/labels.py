@@ -11,7 +11,7 @@ from runoff_traces.tables.parts import grading_advice
 from runoff_traces.tables.schema import IDS, IS_CUT_OFF, Recording, task_slices
 
 if TYPE_CHECKING:  # Accounting reads labels too, and has no other need of NumPy.
-    from runoff_replay.arrays import Flags
+    from runoff_replay.arrays import Flags, Floats
 
 # Of the tasks table: those whose answers count.
 SCORED = pl.col("whole") & pl.col("split").ne_missing(Split.TIMING.value)
@@ -20,31 +20,39 @@ SCORED = pl.col("whole") & pl.col("split").ne_missing(Split.TIMING.value)
 class Labels(NamedTuple):
     """Arrays with an entry for each row of the candidates table."""
 
-    correct: "Flags"
-    missing: "Flags"  # It has an answer, and no label says whether that is right.
+    quality: "Floats"  # From 0 to 1: right is 1, and wrong or unanswered 0. NaN is unknown.
+    correct: "Flags"  # Its quality is 1.
+    missing: "Flags"  # It has an answer, and no label says how good that is.
+    given: "Flags"  # It has a label of its own.
 
 
 def labels_of(recording: Recording) -> Labels:
-    flags = _flags(recording)
-    return Labels(flags["correct"].to_numpy(), flags["missing"].to_numpy())
+    columns = _columns(recording)
+    return Labels._make(columns[name].to_numpy() for name in Labels._fields)
 
 
-def _flags(recording: Recording) -> pl.DataFrame:
+def _columns(recording: Recording) -> pl.DataFrame:
     candidates, labels = recording.candidates, recording.labels
     if labels is None or labels.is_empty():
-        correct = pl.repeat(None, candidates.height, dtype=pl.Boolean, eager=True)
+        given = pl.repeat(None, candidates.height, dtype=pl.Float64, eager=True)
     elif labels.select(IDS).equals(candidates.select(IDS)):
-        correct = labels["correct"]
+        given = labels["quality"]
     else:
-        correct = _looked_up(candidates, labels)
+        given = _looked_up(candidates, labels)
 
     generated = (pl.col("outcome") == Outcome.SUCCESS.value).fill_null(False)
-    answered = pl.col("answer_key").is_not_null() | (
-        pl.col("answer_key").is_null().all() & ~IS_CUT_OFF
-    )
-    return candidates.with_columns(correct=correct).select(
-        correct=generated & pl.col("correct").fill_null(False),
-        missing=generated & answered & pl.col("correct").is_null(),
+    has_key = pl.col("answer_key").is_not_null()
+    answered = generated & (has_key | (~has_key.any() & ~IS_CUT_OFF))
+    label = pl.col("label")
+    table = candidates.with_columns(label=pl.when(generated).then(given))
+    table = table.with_columns(given=label.is_not_null())
+    if given.count() and table.select((has_key & label.is_null()).any()).item():
+        # A label belongs to an answer, so it holds for every candidate that gave the same one.
+        agreed = pl.when(label.min() == label.max()).then(label.min()).over("task", "answer_key")
+        table = table.with_columns(pl.coalesce(label, pl.when(has_key).then(agreed)))
+    quality = pl.coalesce(label, pl.when(~answered).then(0.0))
+    return table.select(
+        "given", quality=quality, correct=quality.eq_missing(1), missing=quality.is_null()
     )
 
 
@@ -63,7 +71,7 @@ def require_labels(recording: Recording) -> None:
 def every_label(recording: Recording) -> pl.Series:
     """Whether each candidate is correct. Raises InputError if a scored task lacks any label."""
     require_labels(recording)
-    flags, candidates = _flags(recording), recording.candidates
+    flags, candidates = _columns(recording), recording.candidates
     scored = recording.tasks.select(SCORED).to_series().gather(candidates["task"])
     refuse(
         recording.origin.name,
@@ -82,5 +90,5 @@ def _looked_up(candidates: pl.DataFrame, labels: pl.DataFrame) -> pl.Series:
         if len(slices) > 1:
             theirs = labels.filter(pl.col("task_id").is_in(some["task_id"].unique().implode()))
         joined = some.select(IDS).join(theirs, on=IDS, how="left", maintain_order="left")
-        found.append(joined["correct"])
+        found.append(joined["quality"])
     return pl.concat(found)

@@ -71,6 +71,12 @@ class TaskPools:
         picked: Flags = has_pick & flags[np.where(has_pick, self.first_row + pick, 0)]
         return picked
 
+    def picked_quality(self, pick: Ints) -> Floats:
+        """That of the candidate at one launch of each task: NaN if unknown, and 0 without one."""
+        has_pick = pick != ABSTAIN
+        rows = np.where(has_pick, self.first_row + pick, 0)
+        return np.where(has_pick, self.candidates.quality[rows], 0)
+
     @cached_property
     def ran_live(self) -> bool:
         return self.tasks["policy"].count() > 0

@@ -18,7 +18,7 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
     """The picks are made again from what had ended, so that they can be held to the live ones."""
     candidates, size = task_set.candidates, len(task_set)
     launched = task_set.launched
-    pick, right, finish = np.full(size, ABSTAIN), np.zeros(size), np.zeros(size)
+    pick, best, finish = np.full(size, ABSTAIN), np.zeros(size), np.zeros(size)
     spent: dict[str, Fraction] = defaultdict(Fraction)
     latest = pick.copy()  # The pick of the last stage that has one, which stands at a deadline.
     cost, before = np.zeros(size), 0
@@ -32,7 +32,7 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
             latest[tasks] = np.maximum(latest[tasks], own)
             expired = ~done & (policy.deadline_ms is not None)
             pick[tasks] = np.where(expired, latest[tasks], own)
-            right[tasks] += candidates.correct[rows].sum(axis=1)
+            best[tasks] = np.fmax(best[tasks], np.fmax.reduce(candidates.quality[rows], axis=1))
             finish[tasks] = candidates.draws(stage.score).settled_ms[rows].max(axis=1)
             for part in candidates.spending.parts(stage.score).values():
                 for name, amounts in part.items():
@@ -41,13 +41,14 @@ def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
                     cost[tasks] += part["known"][rows].sum(axis=1).astype(float)
         before += stage.draws
 
-    wall_ms = task_set.tasks["wall_ms"].to_numpy()
+    wall_ms, quality = task_set.tasks["wall_ms"].to_numpy(), task_set.picked_quality(pick)
     return Performance(
         counted=np.ones(size, bool),
         picked=(pick != ABSTAIN).astype(float),
         answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
-        correct=task_set.picked_flags(candidates.correct, pick).astype(float),
-        available=(right > 0).astype(float),
+        correct=np.nan_to_num(quality),
+        unknown=np.isnan(quality).astype(float),
+        available=best,
         drawn=launched.astype(float),
         handed_over=stages_reached(policy, launched),
         lag_sensitive=np.zeros(size, bool),

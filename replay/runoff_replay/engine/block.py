@@ -61,7 +61,8 @@ class Block:
     columns: dict[str | None, Columns]  # By arm, as the policies name it.
     launch: Ints  # Each candidate's place among all of its task's.
     known: dict[str | None, Known]
-    correct: Flags
+    unknown: dict[str | None, Flags]  # A call was lost, so it could have been anything.
+    quality: Floats  # From 0 to 1, or NaN without a label.
     is_answer: Flags
     spend: dict[str | None, Spend]  # Of the generations, and of what each score adds to them.
     premiums: dict[str | None, Placed]  # The parts of those that a shuffle must leave in place.
@@ -140,7 +141,8 @@ def block_of(
         columns=columns,
         launch=rows - task_set.first_row[:, None],
         known={score: known(score) for score in scores},
-        correct=candidates.correct.take(rows),
+        unknown={score: candidates.unknown(score).take(rows) for score in scores},
+        quality=candidates.quality.take(rows),
         is_answer=candidates.is_answer.take(rows),
         spend=spend,
         premiums=premiums,

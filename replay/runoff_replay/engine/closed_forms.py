@@ -1,5 +1,7 @@
 """Exact expectations over all pools of n from m candidates."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from runoff_replay.arrays import Floats, Ints
@@ -9,6 +11,21 @@ def within(m: int, n: int) -> Floats:
     """At index a, the chance that all n come from some given a of the m: C(a, n) / C(m, n)."""
     sizes = np.arange(m, 0, -1)
     return np.append(np.cumprod(np.maximum(sizes - n, 0) / sizes)[::-1], 1.0)
+
+
+def expected_best(pools: Sequence[Floats], draws: Sequence[int]) -> Floats:
+    """The expected highest value, from 0 up, among so many drawn from each pool of [task, place]."""
+    values, sizes = np.hstack(pools), [pool.shape[1] for pool in pools]
+    if sizes == list(draws):
+        return np.asarray(values.max(axis=1))
+    order = values.argsort(axis=1)
+    owner = np.repeat(np.arange(len(pools)), sizes)[order]
+    all_below = np.ones(values.shape)  # That every draw comes from the places before this one.
+    for index, (m, n) in enumerate(zip(sizes, draws, strict=True)):
+        own = owner == index
+        all_below *= within(m, n)[own.cumsum(axis=1) - own]
+    rises = np.diff(np.take_along_axis(values, order, axis=1), axis=1, prepend=0)
+    return np.asarray(np.einsum("tl,tl->t", rises, 1 - all_below))
 
 
 def standings(merit: Floats) -> tuple[Ints, Ints]:

@@ -1,7 +1,7 @@
 """What each policy comes to on the tasks of a block. This is where picks meet labels."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import Any, Final, NamedTuple
@@ -14,9 +14,14 @@ from runoff_replay.data.costs import Spend
 from runoff_replay.engine import closed_forms
 from runoff_replay.engine.block import Block, barely_late
 from runoff_replay.engine.cascades import Played, Player
+from runoff_replay.engine.doubt import in_doubt
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
+
+# In `Performance.picks`, beside launches and ABSTAIN.
+IN_DOUBT: Final = -2  # It depends on a candidate that is unknown.
+NOT_PLAYED: Final = -3  # The task has fewer orders than others.
 
 _BEST_OF_N: Final = ("first", "proxy", "proxy_threshold")
 
@@ -27,8 +32,9 @@ class Performance(NamedTuple):
     counted: Flags  # False where the policy needs times that are unknown: ignore the rest.
     picked: Floats  # It did not abstain.
     answered: Floats  # Its pick has an answer.
-    correct: Floats
-    available: Floats  # Some candidate that it may draw is right.
+    correct: Floats  # The quality of its pick, from 0 to 1. What is unknown adds nothing.
+    unknown: Floats  # Its pick has no label, or it has none after a call that was lost.
+    available: Floats  # The best known quality among the candidates that it may draw.
     drawn: Floats
     handed_over: Floats  # [task, stage after the first]: that stage was reached.
     lag_sensitive: Flags
@@ -39,6 +45,7 @@ class Performance(NamedTuple):
     spent: dict[str, Fraction]  # Exact totals over the counted tasks, by Spend's measures.
     at_risk: dict[str | None, Floats]  # The slack that it pays for, by candidate that has any.
     spent_by_task: Spend | None = None  # Only where the recorded order was replayed.
+    picks: Ints | None = None  # [task, order]: as `pick`, in every order. Only if `paired`.
 
     def on(self, tasks: Ints) -> "Performance":
         """The same on some of its tasks, without `at_risk`. It needs `spent_by_task`."""
@@ -48,7 +55,8 @@ class Performance(NamedTuple):
         spent: dict[str, Fraction] = defaultdict(Fraction)
         for name, amounts in self.spent_by_task.items():
             spent[name] += int(amounts[counted].sum())
-        return Performance(**arrays, spent=spent, at_risk={})
+        picks = None if self.picks is None else self.picks[tasks]
+        return Performance(**arrays, spent=spent, at_risk={}, picks=picks)
 
 
 BY_TASK: Final = Performance._fields[: Performance._fields.index("spent")]  # Those that are arrays.
@@ -61,6 +69,7 @@ class _Sums(NamedTuple):
     answered: Floats
     correct: Floats
     handed_over: Floats
+    unlabelled: Floats
     lag_sensitive: Flags
     pools: int
     drawn: Ints
@@ -68,21 +77,32 @@ class _Sums(NamedTuple):
     paid: dict[str | None, Ints]  # [task, column], for the parts of the spend that have slack.
 
 
-def evaluate(block: Block, policies: Sequence[Policy], *, timed: bool) -> list[Performance]:
+def evaluate(
+    block: Block, policies: Sequence[Policy], *, timed: bool, paired: bool = False
+) -> list[Performance]:
     """Picks and latencies are given only for the recorded order, and latencies only if `timed`."""
     grader, performances = _Grader(block), {}
     exact = [policy for policy in policies if block.shuffle and _has_closed_form(policy)]
     for policy, sums in _exactly(block, exact):
         performances[policy] = grader.performance(policy, sums, None)
-    others = [policy for policy in policies if policy not in performances]
+    others = [policy for policy in policies if paired or policy not in performances]
     for policy, played in Player(block, others, timed=timed).play():
-        recorded = None if block.shuffle else played
-        performances[policy] = grader.performance(policy, _summed(block, played), recorded)
+        if policy not in performances:
+            recorded = None if block.shuffle else played
+            performances[policy] = grader.performance(policy, _summed(block, played), recorded)
+        if paired:
+            picks = np.where(in_doubt(block, policy, played), IN_DOUBT, _launches(block, played))
+            picks = picks.astype(np.int32).reshape(len(block.quality), -1)
+            performances[policy] = performances[policy]._replace(picks=picks)
     return [performances[policy] for policy in policies]
 
 
+def _launches(block: Block, played: Played) -> Ints:
+    return np.where(played.cell == ABSTAIN, ABSTAIN, block.launch.take(played.cell))
+
+
 def _summed(block: Block, played: Played) -> _Sums:
-    tasks = len(block.correct)
+    tasks = len(block.quality)
     pools = len(played.cell) // tasks
 
     def by_task(values: NDArray[Any]) -> NDArray[Any]:
@@ -91,6 +111,7 @@ def _summed(block: Block, played: Played) -> _Sums:
         return np.asarray(values.reshape(tasks, pools).sum(axis=1))
 
     picked = played.cell != ABSTAIN
+    quality = np.where(picked, block.quality.take(played.cell), 0)
     sensitive = np.zeros(tasks, bool)
     if played.lag_sensitive is not None:
         sensitive = by_task(played.lag_sensitive) > 0
@@ -100,14 +121,15 @@ def _summed(block: Block, played: Played) -> _Sums:
         for part in {None, charges.score}:
             if "slack" in block.spend[part]:
                 launched = cells[np.arange(cells.shape[1]) < drawn[:, None]]
-                times = np.bincount(launched, minlength=block.correct.size)
+                times = np.bincount(launched, minlength=block.quality.size)
                 paid[part] = paid.get(part, 0) + times.reshape(tasks, -1)
     reached = np.stack([by_task(drawn > 0) for _, drawn in played.launches], axis=1)
     return _Sums(
         picked=by_task(picked) / pools,
         answered=by_task(block.is_answer.take(played.cell) & picked) / pools,
-        correct=by_task(block.correct.take(played.cell) & picked) / pools,
         handed_over=reached[:, 1:] / pools,
+        correct=by_task(np.fmax(quality, 0)) / pools,
+        unlabelled=by_task(np.isnan(quality)) / pools,
         lag_sensitive=sensitive,
         pools=pools,
         drawn=by_task(reduce(np.add, (drawn for _, drawn in played.launches))),
@@ -141,17 +163,19 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             running = running & (overdue <= 0)
         merit = np.where(running, np.nan_to_num(known.score[own]), -np.inf)
         below, not_above = closed_forms.standings(merit)
+        quality, unlabelled = np.fmax(block.quality[own], 0), np.isnan(block.quality[own])
 
         for policy in family:
             n = policy.draws  # Each candidate is launched in n of every m pools.
             chance = closed_forms.chance_of_winning(below, not_above, n) * running
-            paid = np.zeros(block.correct.shape, np.int64)
+            paid = np.zeros(block.quality.shape, np.int64)
             paid[own] = n
             sums = _Sums(
                 picked=np.einsum("tl->t", chance),
                 answered=np.einsum("tl,tl->t", chance, block.is_answer[own]),
-                correct=np.einsum("tl,tl->t", chance, block.correct[own]),
                 handed_over=np.empty((len(running), 0)),
+                correct=np.einsum("tl,tl->t", chance, quality),
+                unlabelled=np.einsum("tl,tl->t", chance, unlabelled),
                 lag_sensitive=sensitive,
                 pools=m,
                 drawn=np.full(len(running), n * m),
@@ -165,20 +189,17 @@ class _Grader:
     """Turns sums into performances, and keeps what the policies of a block have in common."""
 
     def __init__(self, block: Block) -> None:
-        tasks = len(block.correct)
+        tasks = len(block.quality)
         self.block = block
         self._every, self._unknown = np.ones(tasks, bool), np.full(tasks, np.nan)
         self._no_pick = np.full(tasks, ABSTAIN)
-        self._chances: dict[tuple[str | None, int], Floats] = {}
+        self._available: dict[tuple[tuple[str | None, int], ...], Floats] = {}
 
     def performance(self, policy: Policy, sums: _Sums, recorded: Played | None) -> Performance:
         block, pools, counted = self.block, sums.pools, self._counted(policy)
-        all_wrong = np.ones(len(counted))
-        for arm, n in policy.pool_sizes.items():
-            all_wrong *= self._all_wrong(arm, n)
         pick, finish = self._no_pick, self._unknown
         if recorded is not None:
-            pick = np.where(recorded.cell == ABSTAIN, ABSTAIN, block.launch.take(recorded.cell))
+            pick = _launches(block, recorded)
             if recorded.finish is not None:
                 finish = recorded.finish
         at_risk = {}
@@ -190,7 +211,8 @@ class _Grader:
             picked=sums.picked,
             answered=sums.answered,
             correct=sums.correct,
-            available=1 - all_wrong,
+            unknown=sums.unlabelled + (1 - sums.picked) * self._may_draw_unknown(policy),
+            available=self._best_available(policy.pool_sizes),
             drawn=sums.drawn / pools,
             handed_over=sums.handed_over,
             lag_sensitive=sums.lag_sensitive & counted,
@@ -222,12 +244,24 @@ class _Grader:
                 counted &= ~np.isnan(lengths[:, :reach].sum(axis=1))
         return counted
 
-    def _all_wrong(self, arm: str | None, n: int) -> Floats:
-        """The chance that n candidates of one arm are all wrong."""
-        if (arm, n) not in self._chances:
-            correct = self.block.correct[:, self.block.columns[arm].all]
-            if self.block.shuffle is None:
-                correct = correct[:, :n]
-            wrong = np.einsum("tl->t", ~correct, dtype=np.int64)
-            self._chances[arm, n] = closed_forms.within(correct.shape[1], n)[wrong]
-        return self._chances[arm, n]
+    def _may_draw_unknown(self, policy: Policy) -> Flags:
+        found = ~self._every
+        for score in {stage.score for stage in policy.stages}:
+            if (unknown := self.block.unknown[score]).any():
+                for arm, n in policy.pool_sizes.items():
+                    found |= self._within_reach(unknown, arm, n).any(axis=1)
+        return found
+
+    def _best_available(self, pool_sizes: Mapping[str | None, int]) -> Floats:
+        """The expected best known quality among so many candidates of each arm."""
+        key = tuple(pool_sizes.items())
+        if key not in self._available:
+            pools = [self._within_reach(self.block.quality, arm, n) for arm, n in key]
+            pools = [np.fmax(pool, 0) for pool in pools]
+            self._available[key] = closed_forms.expected_best(pools, list(pool_sizes.values()))
+        return self._available[key]
+
+    def _within_reach(self, values: NDArray[Any], arm: str | None, n: int) -> NDArray[Any]:
+        """The columns from which n candidates of an arm may come."""
+        own = values[:, self.block.columns[arm].all]
+        return own if self.block.shuffle else own[:, :n]

@@ -157,7 +157,7 @@ class Dealer:
     def _of_arm(self, arm: str | None) -> Ints:
         if arm not in self._cells:
             block, depth = self.block, self.depths[arm]
-            (tasks, width), columns = block.correct.shape, block.columns[arm]
+            (tasks, width), columns = block.quality.shape, block.columns[arm]
             order = np.arange(depth)
             if shuffle := block.shuffle:
                 # A seed's trailing zero changes nothing, so an only arm needs no special case.

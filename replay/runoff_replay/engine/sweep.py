@@ -16,7 +16,7 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.as_ran import as_ran
 from runoff_replay.engine.block import Shuffle, block_of
 from runoff_replay.engine.orders import ROWS_WANTED, order_count
-from runoff_replay.engine.performance import BY_TASK, Performance, evaluate
+from runoff_replay.engine.performance import BY_TASK, NOT_PLAYED, Performance, evaluate
 from runoff_replay.policies.policy import Policy, deepest
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.workers import spread
@@ -45,6 +45,7 @@ class Sweep:
         seed: For the orders that are sampled over all pools.
         executor: Where blocks are worked on. It never changes a result.
         timed: Whether to work out latencies, and over all pools the picks in the recorded order.
+        paired: Whether to keep the pick in every order, by which two policies can be paired.
         rows_wanted: About how many orders to sample, over all tasks together.
     """
 
@@ -53,6 +54,7 @@ class Sweep:
     executor: Executor | None = None
     _: KW_ONLY
     timed: bool = True
+    paired: bool = False
     rows_wanted: int = ROWS_WANTED
 
     def __post_init__(self) -> None:
@@ -114,13 +116,14 @@ class Sweep:
             block_of(replace(task_set, tasks=task_set.tasks[members]), widths, policies, shuffle)
             for members, widths, shuffle in parts
         )
-        work = partial(evaluate, policies=policies, timed=self.timed and self.pools == "prefix")
+        timed = self.timed and self.pools == "prefix"
+        work = partial(evaluate, policies=policies, timed=timed, paired=self.paired)
         results = zip(*spread(work, blocks, self.executor), strict=True)
         joined = (_joined(performances, place) for performances in results)
         if self.pools == "prefix" or not self.timed:
             yield from joined
             return
-        in_order = replace(self, pools="prefix").performances(task_set, policies)
+        in_order = replace(self, pools="prefix", paired=False).performances(task_set, policies)
         for over_all, recorded in zip(joined, in_order, strict=True):
             yield over_all._replace(
                 pick=recorded.pick, latency_ms=recorded.latency_ms, path_tokens=recorded.path_tokens
@@ -166,4 +169,11 @@ def _joined(parts: Sequence[Performance], place: Ints | slice) -> Performance:
     itemised = None
     if spends := [part.spent_by_task for part in parts if part.spent_by_task is not None]:
         itemised = {name: joined(spend[name] for spend in spends) for name in spends[0]}
-    return Performance(**by_task, spent=spent, at_risk=at_risk, spent_by_task=itemised)
+    picks = None
+    if each := [part.picks for part in parts if part.picks is not None]:
+        orders = max(some.shape[1] for some in each)
+        picks = joined(
+            np.pad(some, [(0, 0), (0, orders - some.shape[1])], constant_values=NOT_PLAYED)
+            for some in each
+        )
+    return Performance(**by_task, spent=spent, at_risk=at_risk, spent_by_task=itemised, picks=picks)

@@ -161,6 +161,12 @@ class Policy:
         return timed_rule or self.deadline_ms is not None
 
     @cached_property
+    def counts_votes_in_order(self) -> bool:
+        """Whether its pick follows from the running count of votes alone, whoever ends first."""
+        counts_votes = self.name == "vote" or self.definition.lacks is not None
+        return counts_votes and not (self.then or self.spare or self.needs_times)
+
+    @cached_property
     def all_arms(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(arm for stage in self.stages for arm in stage.arms))
 

@@ -67,6 +67,7 @@ UNTIMED: Final = "runoff.untimed"  # True where the span's times are not those o
 # On task spans.
 SPLIT: Final = "runoff.task.split"
 GROUP: Final = "runoff.task.group"
+REPEATS: Final = "runoff.task.repeats"  # The first task with the same content, if that is another.
 TASK_ATTEMPTS: Final = "runoff.task.attempts"  # Attempt spans opened under this very span.
 FAN_OUT: Final = "runoff.task.fan_out"  # Candidates that were in flight together.
 LOOP_LAG_NS: Final = "runoff.task.loop_lag_ns"  # The worst event-loop lag while the task ran.

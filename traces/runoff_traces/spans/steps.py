@@ -13,6 +13,16 @@ from runoff_traces.tables.schema import CALLS, IDS
 _SUCCEEDED: Final = pl.col("outcome") == Outcome.SUCCESS
 _GENERATES: Final = pl.col("role") == Role.GENERATION
 _VERIFIES: Final = pl.col("role") == Role.VERIFICATION
+_STATUS: Final = pl.col("http_status").cast(pl.String).cast(pl.Int64, strict=False)
+_PASSING_STATUSES: Final = (401, 402, 408, 429)
+# Of attempts. Other tools' spans, and ours of format version 1, do not say if a failure is passing.
+IS_OWN_FAULT: Final = (
+    pl.col("outcome").is_in([Outcome.FAILED.value, Outcome.TIMEOUT.value])
+    & ~pl.any_horizontal(pl.col("passing", "will_retry").fill_null(False))
+    & pl.when(_STATUS.is_not_null())
+    .then((_STATUS < 500) & ~_STATUS.is_in(_PASSING_STATUSES))
+    .otherwise(pl.col("ours") & ~pl.col("error_type").cast(pl.String).str.contains("Connect"))
+)
 _OF_ATTEMPT: Final = (
     *IDS,
     "row",
@@ -33,6 +43,9 @@ _OF_ATTEMPT: Final = (
     "load",
     "outcome",
     "error_type",
+    "http_status",
+    "passing",
+    "will_retry",
     "finish_reason",
     "reply_reason",
     "answer",

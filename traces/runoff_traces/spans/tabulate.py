@@ -82,7 +82,7 @@ def _calls(
     """A call shares the fate of its attempt: a reply that could not be used is a failed call."""
     calls = calls.hstack(spans.select(_OF_SPAN)[spans["row"].search_sorted(calls["row"])])
     calls = calls.join(
-        steps.select(*_OF_STEP, step="row"),
+        steps.select(*_OF_STEP, step="row", own_fault=results.IS_OWN_FAULT),
         on="step",
         how="left",
         suffix="_step",
@@ -137,7 +137,7 @@ def _tasks(
         .sort("segment", "start_ns", "span")
         .group_by("task_id")
         .agg(
-            pl.col("split", "group", "metadata").drop_nulls().last(),
+            pl.col("split", "group", "repeats", "metadata").drop_nulls().last(),
             pl.col("trace", "fan_out", "policy", "pick").last(),
             pl.col("served_candidates", "baseline_pick").last(),
             start_unix_ns=pl.col("start_ns").min(),

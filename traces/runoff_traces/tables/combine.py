@@ -231,7 +231,7 @@ def _with_tasks_merged(recording: Recording) -> Recording:
         differs = f"task {{task_id}} is in one {column} in one source, and in another in the next"
         refuse(recording.origin.name, tasks, pl.col(column) != first, differs)
     merged = tasks.group_by("task_id", maintain_order=True).agg(
-        pl.col("split", "group", "metadata", "trace_id", "outside").drop_nulls().first(),
+        pl.col("split", "group", "repeats", "metadata", "trace_id", "outside").drop_nulls().first(),
         pl.col("start_unix_ns").min(),
         pl.col("fan_out", "loop_lag_ms").max(),
         pl.col("whole").all(),

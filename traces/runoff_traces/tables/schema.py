@@ -56,6 +56,7 @@ TASKS: Final = pl.Schema(
         "task_id": pl.String(),
         "split": pl.Enum(Split),  # Null where none was declared, which counts as test.
         "group": pl.String(),
+        "repeats": pl.String(),  # The first task with the same input, metadata and reference.
         # False if the task was interrupted or lost a span. It is paid for, but not replayed.
         "whole": pl.Boolean(),
         # True for a row that is no task, and only holds a trace of calls made outside any.
@@ -118,6 +119,8 @@ CALLS: Final = pl.Schema(
         "attempt": pl.UInt16(),
         "outcome": pl.Enum(Outcome),
         "error_type": pl.Categorical(),
+        # It failed in a way that trying later would not mend, as when its prompt is too long.
+        "own_fault": pl.Boolean(),
         "finish_reason": pl.Categorical(),
         "response_id": pl.String(),
         "provider": pl.Categorical(),
@@ -146,6 +149,7 @@ CALLS: Final = pl.Schema(
 
 # Of calls: it used no tokens.
 IS_FREE: Final = (pl.col("rejected") | pl.col("cached")).fill_null(False)
+IS_OWN_FAULT: Final = pl.col("own_fault").fill_null(False)
 # Of calls and of candidates: the reply ended early, so it has no answer.
 IS_CUT_OFF: Final = pl.col("finish_reason").is_in([r.value for r in CUT_OFF]).fill_null(False)
 
