@@ -11,6 +11,7 @@ from typing import Any, Final, TypeAlias
 from runoff_exporters.line_file import json_line
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.id_set import IdSet
+from runoff_harness.spec.repeats import Repeats
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Split
 from runoff_traces.tables.mapping import Names
@@ -37,11 +38,14 @@ class Tasks:
         else:
             self._rows = list(source) if isinstance(source, Iterator) else source
         self.count = self.references = 0
-        digest, seen = hashlib.sha256(), IdSet()
+        self.repeated: dict[str, str] = {}  # By id: the first task with the same content.
+        digest, seen, repeats = hashlib.sha256(), IdSet(), Repeats()
         for task, reference in self:
             if not seen.add(task.id):
                 raise InputError(f"tasks: task {task.id} is repeated.")
             digest.update(json_line((task, reference)))
+            if first_id := repeats.note(task, reference):
+                self.repeated[task.id] = first_id
             self.count += 1
             self.references += reference is not None
         if not self.count:

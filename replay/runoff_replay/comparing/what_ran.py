@@ -34,6 +34,7 @@ def what_ran(task_set: TaskSet, plain: Policy, sweep: Sweep) -> Performance:
         picked=np.zeros(tasks),
         answered=np.zeros(tasks),
         correct=np.zeros(tasks),
+        unknown=np.zeros(tasks),
         available=np.zeros(tasks),
         drawn=task_set.launched.astype(float),
         handed_over=stages_reached(plain, task_set.launched),
@@ -57,15 +58,18 @@ def says_unfinished(finding: Finding) -> bool:
 
 def _as_picked(task_set: TaskSet, performance: Performance) -> Performance:
     pick = launches_of(task_set, "pick")
-    candidates, first_row = task_set.candidates, task_set.first_row
-    right_so_far = np.append(0, candidates.correct.cumsum())
-    right = right_so_far[first_row + task_set.launched] - right_so_far[first_row]
+    candidates = task_set.candidates
+    quality, best = task_set.picked_quality(pick), np.zeros(len(task_set))
+    for launch in range(task_set.launched.max(initial=0)):
+        drawn = np.where(launch < task_set.launched, launch, ABSTAIN)
+        best = np.fmax(best, task_set.picked_quality(drawn))
     return performance._replace(
         pick=pick,
         picked=(pick != ABSTAIN).astype(float),
         answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
-        correct=task_set.picked_flags(candidates.correct, pick).astype(float),
-        available=(right > 0).astype(float),
+        correct=np.nan_to_num(quality),
+        unknown=np.isnan(quality).astype(float),
+        available=best,
         latency_ms=task_set.tasks["wall_ms"].to_numpy(),
     )
 
@@ -78,6 +82,6 @@ def _from_whole_pools(
         alike = task_set.where(sizes == size)
         policy = plain.with_n(max(1, alike.largest_n(plain.arms)))
         (part,) = sweep.performances(alike, [policy])
-        for name in ("picked", "answered", "correct", "available", "pick", "latency_ms"):
+        for name in ("picked", "answered", "correct", "unknown", "available", "pick", "latency_ms"):
             getattr(performance, name)[sizes == size] = getattr(part, name)
     return performance

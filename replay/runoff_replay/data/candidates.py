@@ -11,12 +11,13 @@ from runoff_accounting.prices import Tariff
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.checks import check_source
 from runoff_replay.data.costs import Spending, spending_of
-from runoff_replay.data.labels import Labels, has_labels, labels_of
+from runoff_replay.data.labels import COUNTS, Labels, has_labels, labels_of
 from runoff_replay.policies.pool import NO_ANSWER, Pool
 from runoff_traces.base.findings import Finding
 from runoff_traces.format.vocabulary import Outcome, Role
 from runoff_traces.tables.schema import IS_CUT_OFF, IS_OWN_FAULT, Recording, task_slices
 
+QUESTION: Final = pl.coalesce("repeats", "task_id")  # Of tasks: equal where one repeats another.
 _UNNAMED: Final = "unnamed"  # The arm of candidates that name none, where others do.
 _SHORT_WAIT: Final = 0.1  # Of the call's own duration.
 
@@ -59,6 +60,12 @@ class Candidates:
     @property
     def correct(self) -> Flags:
         return self.labels.correct
+
+    @cached_property
+    def has_repeats(self) -> bool:
+        """Where every task is alike, the ids must be what sets them apart, so none repeats."""
+        tasks = self.recording.tasks.filter(COUNTS)
+        return bool(tasks["repeats"].count() and tasks.select(QUESTION.n_unique()).item() > 1)
 
     @cached_property
     def arm_sizes(self) -> Ints:

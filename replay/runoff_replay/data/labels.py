@@ -8,13 +8,14 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Outcome, Split
 from runoff_traces.tables.assembly import refuse
 from runoff_traces.tables.parts import grading_advice
-from runoff_traces.tables.schema import IDS, IS_CUT_OFF, Recording, task_slices
+from runoff_traces.tables.schema import IDS, IS_CUT_OFF, IS_TASK, Recording, task_slices
 
 if TYPE_CHECKING:  # Accounting reads labels too, and has no other need of NumPy.
     from runoff_replay.arrays import Flags, Floats
 
-# Of the tasks table: those whose answers count.
-SCORED = pl.col("whole") & pl.col("split").ne_missing(Split.TIMING.value)
+# Of the tasks table: those whose answers count, and those of them that ran to their end.
+COUNTS = IS_TASK & pl.col("split").ne_missing(Split.TIMING.value)
+SCORED = pl.col("whole") & COUNTS
 
 
 class Labels(NamedTuple):

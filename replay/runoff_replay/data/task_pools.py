@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from runoff_replay.arrays import Flags, Floats, Ints
-from runoff_replay.data.candidates import Candidates
+from runoff_replay.data.candidates import QUESTION, Candidates
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
 from runoff_traces.base.errors import InputError, counted, listed
@@ -197,11 +197,20 @@ class TaskPools:
 
     @cached_property
     def clusters(self) -> Ints | None:
-        """Each task's group as a number; one without is its own. None if there are no groups."""
-        if not self.tasks["group"].count():
-            return None
-        alone = pl.when(pl.col("group").is_null()).then("task_id")
-        return self.tasks.select(pl.struct("group", alone).rank("dense") - 1).to_series().to_numpy()
+        """Each task's group as a number; one without is its own. None if there are no groups.
+
+        Tasks that repeat one another are one group too, unless all the tasks are alike.
+        """
+        tasks, groups = self.tasks, None
+        if tasks["group"].count():
+            alone = pl.when(pl.col("group").is_null()).then("task_id")
+            groups = (
+                tasks.select(pl.struct("group", alone).rank("dense") - 1).to_series().to_numpy()
+            )
+        if not self.candidates.has_repeats:
+            return groups
+        questions = tasks.select(QUESTION.rank("dense") - 1).to_series().to_numpy()
+        return questions if groups is None else _merged(groups, questions)
 
     def smallest_pool(self, arm: str | None) -> int:
         """The fewest candidates of this arm that any task has."""
@@ -219,3 +228,15 @@ class TaskPools:
         calls = self.candidates.recording.calls.filter(role="generation")
         models = [calls[column].drop_nulls().unique() for column in ("model", "requested_model")]
         return {names[0] for names in models if len(names) == 1}
+
+
+def _merged(groups: Ints, others: Ints) -> Ints:
+    """The finest grouping of the tasks that keeps both of these together."""
+    from scipy.sparse import coo_matrix
+    from scipy.sparse.csgraph import connected_components
+
+    count = int(groups.max(initial=0)) + 1
+    size = count + int(others.max(initial=0)) + 1
+    links = coo_matrix((np.ones(len(groups)), (groups, count + others)), shape=(size, size))
+    merged: Ints = connected_components(links, directed=False)[1][groups]
+    return merged

@@ -14,7 +14,7 @@ def within(m: int, n: int) -> Floats:
 
 
 def expected_best(pools: Sequence[Floats], draws: Sequence[int]) -> Floats:
-    """The expected highest value, from 0 up, among so many drawn from each pool of [task, place]."""
+    """The expected highest value, from 0 up, of so many drawn from each pool of [task, place]."""
     values, sizes = np.hstack(pools), [pool.shape[1] for pool in pools]
     if sizes == list(draws):
         return np.asarray(values.max(axis=1))

@@ -243,6 +243,17 @@ def _tasks(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         if not pairs["task_id"].is_duplicated().any():
             values = tasks.join(pairs, on="task_id", how="left", maintain_order="left")["value"]
             kept.append(values.alias(table.headers[column].strip()))
-    if not kept:
+    metadata = pl.DataFrame(kept).to_struct().struct.json_encode() if kept else None
+    return _with_repeats(tasks.with_columns(metadata=metadata), table, rows)
+
+
+def _with_repeats(tasks: pl.DataFrame, table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+    """For each task with an input, the first one with the same input, metadata and reference."""
+    if "input" not in table:
         return tasks
-    return tasks.with_columns(metadata=pl.DataFrame(kept).to_struct().struct.json_encode())
+    texts = rows.select("task_id", input=table.exact("input"), reference=table.exact("reference"))
+    texts = texts.group_by("task_id", maintain_order=True).agg(pl.all().drop_nulls().first())
+    first = pl.col("task_id").first().over("input", "reference", "metadata")
+    repeats = pl.when(pl.col("input").is_not_null(), first != pl.col("task_id")).then(first)
+    found = texts.with_columns(tasks["metadata"].cast(pl.String)).select(repeats=repeats)
+    return tasks.hstack(found)

@@ -126,11 +126,13 @@ def _renamed(recording: Recording, **affixes: Any) -> Recording:
     parts = tuple(replace(part, **affixes) for part in recording.origin.parts)
     task_id, candidate_id = new_ids(Part(name="", format="", files=(), names=Names(), **affixes))
 
+    repeats = recording.tasks.select(task_id="repeats").select(task_id).to_series()
+
     def renamed(table: pl.DataFrame) -> pl.DataFrame:
         return table.with_columns(task_id=task_id, candidate_id=candidate_id)
 
     return Recording(
-        tasks=recording.tasks.with_columns(task_id=task_id),
+        tasks=recording.tasks.with_columns(task_id=task_id, repeats=repeats),
         candidates=renamed(recording.candidates),
         scores=renamed(recording.scores),
         calls=renamed(recording.calls),
