@@ -5,7 +5,6 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import runoff
-from runoff_traces.readers import lab
 from tests.traces.samples import SAMPLES
 
 
@@ -17,29 +16,26 @@ def saved(folder, kind, change=lambda tasks: None):
     return folder / name
 
 
-def read_a_task_at_a_time(monkeypatch):
-    monkeypatch.setattr(lab, "_BATCH_BYTES", 1)
-    monkeypatch.setattr(lab, "_BATCHES_IN_A_SLICE", 1)
-
-
 @pytest.mark.parametrize("kind", ["lab spans", "lab scores"])
-def test_slices_change_no_table_and_hide_no_repeated_task(tmp_path, monkeypatch, kind):
-    whole = runoff.load(saved(tmp_path, kind))
-    read_a_task_at_a_time(monkeypatch)
-    path = saved(tmp_path, kind)
+def test_a_long_file_keeps_each_tasks_own_items_and_hides_no_repeated_task(tmp_path, kind):
+    def lengthen(tasks):
+        tasks += [tasks[number % 2] | {"id": number} for number in range(1200)]
+
+    short = runoff.load(saved(tmp_path, kind)).scores
+    path = saved(tmp_path, kind, lengthen)
     path.write_bytes(gzip.compress(b"\xef\xbb\xbf" + path.read_bytes()))
-    sliced = runoff.load(path)
-    for name in ("tasks", "candidates", "scores", "calls"):
-        assert_frame_equal(getattr(sliced, name), getattr(whole, name))
+    last = runoff.load(path).scores.filter(task_id="1199")
+    assert_frame_equal(
+        last.select("launch", "score"), short.filter(task=1).select("launch", "score")
+    )
     with pytest.raises(runoff.InputError, match="task q1 is repeated"):
         runoff.load(saved(tmp_path, kind, lambda tasks: tasks.append(tasks[0])))
 
 
 @pytest.mark.parametrize(("stripped", "is_complete"), [(1, False), (2, True)])
-def test_verifications_are_missed_if_any_task_has_one(tmp_path, monkeypatch, stripped, is_complete):
+def test_verifications_are_missed_if_any_task_has_one(tmp_path, stripped, is_complete):
     def strip(tasks):
         for task in tasks[:stripped]:
             task["spans"] = [span for span in task["spans"] if span["role"] == "generation"]
 
-    read_a_task_at_a_time(monkeypatch)
     assert runoff.account(saved(tmp_path, "lab spans", strip)).complete is is_complete

@@ -1,6 +1,5 @@
 """Typed JSON in, and results out."""
 
-import io
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -136,22 +135,12 @@ def encode_in_pieces(document: object) -> Iterator[bytes]:
 
 
 def _rows(frame: Any) -> Iterator[bytes]:
-    slices = enumerate(frame.iter_slices(_ROWS_AT_ONCE))
-    if frame.height <= _ROWS_AT_ONCE:
-        return map(_encoded_slice, slices)
-    from runoff_traces.base.workers import on_threads
-
-    return on_threads(_encoded_slice, slices, ahead=4)
-
-
-def _encoded_slice(numbered: tuple[int, Any]) -> bytes:
     from polars import selectors  # `import runoff` comes here, and must stay quick.
 
-    number, rows = numbered
     plain = selectors.decimal().cast(str).str.strip_chars_end("0").str.strip_suffix(".")
-    written = io.BytesIO()
-    rows.with_columns(plain).write_json(written)
-    return b"".join((b"," if number else b"", written.getbuffer()[1:-1]))
+    for number, rows in enumerate(frame.iter_slices(_ROWS_AT_ONCE)):
+        separator = b"," if number else b""
+        yield separator + rows.with_columns(plain).write_json().encode()[1:-1]
 
 
 class Result(ABC):

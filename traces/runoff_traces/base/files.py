@@ -190,15 +190,6 @@ def lines_within(path: Path, span: range, size: int) -> Iterator[tuple[int, byte
             yield start, content.removeprefix(_BYTE_ORDER_MARK), file.tell() >= total
 
 
-def read_ranges(path: Path, ranges: Iterable[range]) -> Iterator[bytes]:
-    """Stretches of what `read_bytes` gives, which must be in order."""
-    with reading(path) as file:
-        skipped = len(_BYTE_ORDER_MARK) if file.read(3) == _BYTE_ORDER_MARK else 0
-        for span in ranges:
-            file.seek(skipped + span.start)
-            yield file.read(len(span))
-
-
 def lines_before(path: Path, offset: int) -> int:
     with reading(path) as file:
         sizes = (min(_BLOCK_BYTES, offset - at) for at in range(0, offset, _BLOCK_BYTES))

@@ -5,28 +5,25 @@ from dataclasses import replace
 from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Final, Literal, TypeVar
 
 import msgspec
 import polars as pl
 
 from runoff_traces.base.documents import UNDECODABLE, by_field, decode, encode
 from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.base.files import read_bytes, read_ranges
+from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import Finding, gap
 from runoff_traces.base.json_text import as_text
-from runoff_traces.base.workers import overlapped
 from runoff_traces.format.run_folder import POLICIES
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, MAX_TOKENS, Outcome, Role
 from runoff_traces.tables.assembly import assemble, refuse, repeated, with_fan_out
-from runoff_traces.tables.combine import concatenate
 from runoff_traces.tables.schema import CALLS, IDS, Origin, PriceDocument, Recording
 
 TRACES: Final = "traces.json"
 LABELS: Final = "labels.json"
 THRESHOLD: Final = 90.0
-_BATCH_BYTES: Final = 1 << 20
-_BATCHES_IN_A_SLICE: Final = 16
+_TASKS_AT_ONCE: Final = 500  # Python objects take several times the memory of their JSON.
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
@@ -41,14 +38,6 @@ class _File(msgspec.Struct):
     price_date: Any = None
     price_provenance: Any = None
     prices: Any = None
-
-
-class _Outline(NamedTuple):
-    """What is kept of a file while its tasks are read again, a batch at a time."""
-
-    header: _File  # Without its tasks.
-    is_timed: bool
-    batches: list[range]  # Of bytes, each from the start of one task to the end of another.
 
 
 class _Named(msgspec.Struct):
@@ -91,34 +80,10 @@ class _ScoredTask(msgspec.Struct, gc=False):
 
 def read_lab(path: Path) -> Recording:
     """Raises InputError for whatever the lab's own scripts refuse."""
-    outline = _outline(path)
-    origin = Origin(name=str(path), kind=outline.header.kind, default_threshold=THRESHOLD)
-    if outline.is_timed:
-        return _timed(path, outline, origin)
-    return _scored(path, outline, origin)
-
-
-def _outline(path: Path) -> _Outline:
-    """The file is larger than its tables, so it does not stay in memory while they are made."""
-    import numpy as np  # It is slow to import, and most other readers do without it.
-
-    content = read_bytes(path)
-    file = decode(content, _File, path)
-    tasks = file.tasks
-
-    def offset(task: msgspec.Raw) -> int:
-        """A Raw is a view of the content."""
-        inner, outer = (np.frombuffer(view, np.uint8).ctypes.data for view in (task, content))
-        return inner - outer
-
-    # Python objects are several times their JSON, so a batch is about a megabyte.
-    step = max(_BATCH_BYTES * len(tasks) // len(content), 1)
-    batches = [tasks[at : at + step] for at in range(0, len(tasks), step)]
-    return _Outline(
-        msgspec.structs.replace(file, tasks=[]),
-        bool(decode(bytes(tasks[0]), _Named, f"{path}, task 1").spans),
-        [range(offset(some[0]), offset(some[-1]) + len(some[-1])) for some in batches],
-    )
+    file = decode(read_bytes(path), _File, path)
+    origin = Origin(name=str(path), kind=file.kind, default_threshold=THRESHOLD)
+    is_timed = bool(decode(bytes(file.tasks[0]), _Named, f"{path}, task 1").spans)
+    return _timed(path, file, origin) if is_timed else _scored(path, file, origin)
 
 
 def checked_against_labels(recording: Recording, place: Path) -> Recording:
@@ -136,22 +101,17 @@ def checked_against_labels(recording: Recording, place: Path) -> Recording:
     )
 
 
-def _scored(path: Path, outline: _Outline, origin: Origin) -> Recording:
-    slices = _slices(
+def _scored(path: Path, file: _File, origin: Origin) -> Recording:
+    tasks, candidates = _frames(
         path,
-        outline.batches,
+        file,
         _ScoredTask,
         {"split": pl.String()},
         "candidates",
         {"id": None, "correct": pl.Boolean(), "score": pl.Float64(), "answer": None},
     )
-    recording = concatenate(origin, [_with_scores(origin, *some) for some in slices])
-    for split in {"calibration", "test"} - set(recording.tasks["split"].unique()):
+    for split in {"calibration", "test"} - set(tasks["split"].unique()):
         raise InputError(f"{path}: has no {split} tasks, and this format needs both splits.")
-    return recording
-
-
-def _with_scores(origin: Origin, tasks: pl.DataFrame, candidates: pl.DataFrame) -> Recording:
     candidates = candidates.rename({"id": "candidate_id"}).with_columns(
         answer_key=pl.col("answer").str.strip_chars().replace("", None)
     )
@@ -165,13 +125,12 @@ def _with_scores(origin: Origin, tasks: pl.DataFrame, candidates: pl.DataFrame) 
     )
 
 
-def _timed(path: Path, outline: _Outline, origin: Origin) -> Recording:
-    file = outline.header
+def _timed(path: Path, file: _File, origin: Origin) -> Recording:
     if not isinstance(file.prices, dict):
         raise InputError(f'{path}: has no "prices" object.')
-    slices = _slices(
+    tasks, spans = _frames(
         path,
-        outline.batches,
+        file,
         _TimedTask,
         {"split": pl.String(), "elapsed_ms": pl.Float64()},
         "spans",
@@ -189,19 +148,10 @@ def _timed(path: Path, outline: _Outline, origin: Origin) -> Recording:
     policies = path.with_name(POLICIES)
     origin = replace(origin, prices=(prices,), policies=policies if policies.exists() else None)
 
-    tabulated = overlapped(lambda some: _tabulated(origin, *some), slices, None)
-    pieces, unverified = zip(*tabulated, strict=True)
-    recording = concatenate(origin, pieces)
-    if recording.scores.is_empty():
-        return recording
-    gaps = _gaps(pl.concat(unverified), "generated but without a verification span")
-    return replace(recording, origin=replace(origin, findings=gaps))
+    return _tabulated(origin, tasks, spans)
 
 
-def _tabulated(
-    origin: Origin, tasks: pl.DataFrame, spans: pl.DataFrame
-) -> tuple[Recording, pl.DataFrame]:
-    """Some tasks as a Recording, and their candidates that were generated but never verified."""
+def _tabulated(origin: Origin, tasks: pl.DataFrame, spans: pl.DataFrame) -> Recording:
     verifies, succeeded = pl.col("role") == Role.VERIFICATION, pl.col("outcome") == Outcome.SUCCESS
     calls = spans.rename(
         {"status": "outcome", "input_units": "input_tokens", "output_units": "output_tokens"}
@@ -214,14 +164,16 @@ def _tabulated(
     unverified = generations.filter(succeeded).join(
         verifications, on=["task", "candidate_id"], how="anti", maintain_order="left"
     )
-    recording = assemble(
+    if verifications.height:
+        gaps = _gaps(unverified, "generated but without a verification span")
+        origin = replace(origin, findings=gaps)
+    return assemble(
         origin,
         tasks=with_fan_out(tasks.rename({"elapsed_ms": "wall_ms"}), generations),
         candidates=generations,
         scores=verifications.with_columns(name="verifier", score=pl.when(succeeded).then("score")),
         calls=calls,
     )
-    return recording, unverified.select(IDS)
 
 
 def _check_spans(
@@ -262,50 +214,31 @@ def _gaps(candidates: pl.DataFrame, problem: str) -> tuple[Finding, ...]:
 Columns = dict[str, pl.DataType | None]  # None for a field that may be text or a number.
 
 
-def _slices(
-    path: Path,
-    batches: Sequence[range],
-    shape: type[Any],
-    of_task: Columns,
-    inner: str,
-    of_item: Columns,
-) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Some of the tasks at a time, with a frame of the items that they list under `inner`."""
-    ids = []
-    remaining = _batches(path, batches, shape)
-    while True:
-        task_frames, item_frames = [], []
-        sizes: list[int] = []
-        for batch in islice(remaining, _BATCHES_IN_A_SLICE):
-            lists = list(map(attrgetter(inner), batch))
-            sizes += map(len, lists)
-            task_frames.append(_frame(batch, {"id": None, **of_task}))
-            item_frames.append(_frame(list(chain.from_iterable(lists)), of_item))
-        if not task_frames:
-            break
-        tasks = pl.concat(task_frames, rechunk=True).rename({"id": "task_id"})
-        ids.append(tasks.select("task_id"))
-        tasks = tasks.with_row_index("task")
-        owners = pl.Series("task", tasks["task"].to_numpy().repeat(sizes))
-        items = pl.concat(item_frames, rechunk=True)
-        yield tasks, items.with_columns(owners, tasks["task_id"].gather(owners))
-    refuse(path, pl.concat(ids), repeated("task_id"), "task {task_id} is repeated")
+def _frames(
+    path: Path, file: _File, shape: type[Any], of_task: Columns, inner: str, of_item: Columns
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A frame of the tasks, and one of the items that they list under `inner`."""
+    task_frames, item_frames = [], []
+    remaining = _decoded(path, file, shape)
+    while batch := list(islice(remaining, _TASKS_AT_ONCE)):
+        lists = list(map(attrgetter(inner), batch))
+        sizes = pl.Series("size", map(len, lists))
+        task_frames.append(_frame(batch, {"id": None, **of_task}).with_columns(sizes))
+        item_frames.append(_frame(list(chain.from_iterable(lists)), of_item))
+    tasks = pl.concat(task_frames, rechunk=True).rename({"id": "task_id"}).with_row_index("task")
+    refuse(path, tasks, repeated("task_id"), "task {task_id} is repeated")
+    owners = tasks.select("task", "task_id")[tasks["task"].to_numpy().repeat(tasks["size"])]
+    return tasks, pl.concat(item_frames, rechunk=True).hstack(owners)
 
 
-def _batches(path: Path, batches: Sequence[range], shape: type[T]) -> Iterator[list[T]]:
-    decoder, done = msgspec.json.Decoder(list[shape]), 0  # type: ignore[valid-type]
-    for content in read_ranges(path, batches):
-        array = b"[%b]" % content
+def _decoded(path: Path, file: _File, shape: type[T]) -> Iterator[T]:
+    decoder = msgspec.json.Decoder(shape)
+    for number, task in enumerate(file.tasks, 1):
         try:
-            tasks = decoder.decode(array)
-        except UNDECODABLE:
-            tasks = []
-            for number, raw in enumerate(decode(array, list[msgspec.Raw], path), done + 1):
-                name = decode(bytes(raw), _Named, f"{path}, task {number}").id
-                place = f"{path}, task {number if name is None else name}"
-                tasks.append(decode(bytes(raw), shape, place))
-        done += len(tasks)
-        yield tasks
+            yield decoder.decode(task)
+        except UNDECODABLE:  # Again, to name the task in the error.
+            name = decode(bytes(task), _Named, f"{path}, task {number}").id
+            yield decode(bytes(task), shape, f"{path}, task {number if name is None else name}")
 
 
 def _frame(items: Sequence[msgspec.Struct], columns: Columns) -> pl.DataFrame:

@@ -12,6 +12,7 @@ from typing import Any, Final
 import msgspec
 import polars as pl
 
+from runoff_traces.base.documents import UNDECODABLE
 from runoff_traces.base.files import line_blocks
 from runoff_traces.format import run_folder
 from runoff_traces.readers.candidates import LONGEST_METADATA
@@ -51,9 +52,8 @@ def with_task_metadata(recording: Recording, folder: Path) -> Recording:
 def _lines_with_metadata(path: Path) -> Iterator[_Line]:
     """Only one line of each task has any, so the others are not parsed."""
     for _, block in line_blocks(path):
-        end = 0
-        while (at := block.find(_HAS_METADATA, end)) >= 0:
-            start, end = block.rfind(b"\n", 0, at) + 1, block.find(b"\n", at) + 1 or len(block)
-            # An output may have such a field too, and a crash may have torn the last line.
-            with suppress(msgspec.DecodeError, ValueError, RecursionError):
-                yield msgspec.json.decode(block[start:end], type=_Line)
+        for line in block.split(b"\n"):
+            if _HAS_METADATA in line:
+                # An output may have such a field too, and a crash may have torn the last line.
+                with suppress(*UNDECODABLE):
+                    yield msgspec.json.decode(line, type=_Line)
