@@ -4,13 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
 from runoff.extractors import boxed
 from runoff.graders import exact, math, numeric
 from runoff_harness.answers import equivalence
-from runoff_harness.answers.equivalence import math_key, plain_key
+from runoff_harness.answers.equivalence import math_key
 from runoff_harness.answers.keys import vote_key, vote_key_async
 from runoff_harness.answers.method import choose_method
 from runoff_harness.answers.worker import Worker
@@ -144,29 +142,28 @@ def test_the_reference_settles_what_an_answer_leaves_open(answer, reference, cor
     assert math(answer, reference) is correct
 
 
-def worked(parts):
-    forms = ["{}+{}", "{}-{}", r"{}\cdot {}", r"\frac{{{}}}{{{}}}", "({})({})", "({})^2/({})"]
-    forms += [r"({})\sqrt{{{}}}"]
-    return st.builds(str.format, st.sampled_from(forms), parts, parts)
-
-
-CONSTANTS = st.recursive(
-    st.sampled_from(["2", "7", "0.5", r"\pi", r"3\sqrt2"]), worked, max_leaves=4
+@pytest.mark.parametrize(
+    ("answer", "key"),
+    [
+        ("2\\sqrt{3}", "~3.46410161513775458705489268301e+0"),
+        ("\\frac{\\pi}{4}", "~7.8539816339744830961566084582e-1"),
+        ("\\pi(5)^2", "~7.8539816339744830961566084582e+1"),
+        ("\\sqrt{16}-2^{-3}", "3.875"),
+        ("(1+\\sqrt2)(1-\\sqrt2)", "-1"),
+        ("(3,\\pi/2)", "(3,~1.57079632679489661923132169164e+0)"),
+        ("\\{\\sqrt2, 1\\}", "FiniteSet{1,~1.41421356237309504880168872421e+0}"),
+        ("[0,2\\pi)", "[0,~6.28318530717958647692528676656e+0)"),
+        ("2(7)+1", "15"),
+    ],
 )
-
-
-@settings(max_examples=15)
-@given(CONSTANTS, CONSTANTS, st.sampled_from(["{}", "-({})", "({}, {}, 1)", r"\{{{}, {}\}}"]))
-def test_a_plain_case_gets_the_key_that_math_verify_would_give_it(one, other, form):
-    latex = form.format(one, other)
-    assume(plain_key(latex))
-    assert plain_key(latex) == equivalence.WORKER.ask("fingerprint", latex)
+def test_a_key_is_the_one_that_earlier_releases_stored(answer, key):
+    assert math_key(answer) == key
 
 
 def test_plain_cases_start_no_worker_and_import_no_algebra(python):
     script = (
         "import sys, subprocess, runoff.graders; subprocess.Popen = None\n"
-        "print(runoff.graders.math('k = √8/4', '1/√2'), runoff.graders.math('(1, 2)', '3'),"
+        "print(runoff.graders.math('k = 2/8', '0.25'), runoff.graders.math('(1, 2)', '3'),"
         " {'sympy', 'math_verify', 'numpy', 'polars'} & set(sys.modules))"
     )
     assert python("-c", script).out == "True False set()\n"

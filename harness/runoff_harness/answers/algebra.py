@@ -14,6 +14,7 @@ import signal
 import sys
 import zlib
 from contextlib import suppress
+from decimal import Context
 from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Final
@@ -22,16 +23,18 @@ import sympy
 from math_verify import LatexExtractionConfig, LatexNormalizationConfig, parse, verify
 from sympy.parsing import sympy_parser
 
-from runoff_harness.answers.constants import approximate_key
 from runoff_harness.answers.numerals import is_writable, spelled
 
 _WORKING_DIGITS: Final = 60
+_KEY_DIGITS: Final = 30
 # Formulas are compared with their variables at both signs, and both below and well above 1.
 _SCALES: Final = ((8, 8), (1, -1), (-8, 8), (-1, -1), (800, -800), (-800, 800))
 # The grammar takes 2(7) and (2)(1/3) for mixed numbers, and adds their parts.
 _BRACKETED_FACTOR: Final = re.compile(
     r"(\)|(?<![_^\d.])\d++) ?(?=\((?:[\d ()+*/-]|\\frac|\\cdot|[{}])+\))"
 )
+# It takes \pi(5)^2 for a function of 5.
+_FACTOR_OF_PI: Final = re.compile(r"\\pi ?(?=\((?:[^a-zA-Z]|\\(?:frac|cdot|times|sqrt|pi))*?\))")
 # Units are gone by now. math-verify's own list of them would turn 2a+3c into 2a+3.
 _LATEX: Final = LatexExtractionConfig(
     try_extract_without_anchor=True,
@@ -58,6 +61,7 @@ def accepts(reference: str, answer: str) -> bool:
 @lru_cache(maxsize=4096)
 def _parsed(latex: str) -> Any:
     latex = _BRACKETED_FACTOR.sub(r"\1\\cdot ", latex)
+    latex = _FACTOR_OF_PI.sub(r"\\pi\\cdot ", latex)
     found = parse(f"${latex}$", [_LATEX], "no_fallback", "first_match", parsing_timeout=None)
     return found[0] if found else None
 
@@ -171,8 +175,17 @@ def _real(value: Any) -> str:
     if value.is_zero or (value.is_Float and not value.is_comparable):  # All its digits cancelled.
         return "0"
     if 1e-300 < abs(value) < 1e300:
-        return approximate_key(Fraction(str(value)))
+        return _approximate(Fraction(str(value)))
     return f"~{value.evalf(_WORKING_DIGITS // 2)}"
+
+
+def _approximate(value: Fraction) -> str:
+    """The key of a value that is known to over 50 digits, which may be a simple fraction's."""
+    simple = value.limit_denominator(10**9)
+    if abs(value) < 10**30 and abs(simple - value) * 10**50 < abs(value):
+        return spelled(simple)
+    digits = Context(prec=_KEY_DIGITS)
+    return f"~{digits.normalize(digits.divide(value.numerator, value.denominator)):e}"
 
 
 def _evaluate_no_code() -> None:

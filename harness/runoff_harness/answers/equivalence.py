@@ -7,7 +7,6 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Final
 
-from runoff_harness.answers.constants import constant_key
 from runoff_harness.answers.notation import MAX_LENGTH, Notation, read_notation
 from runoff_harness.answers.numerals import spelled
 from runoff_harness.answers.worker import WORKER
@@ -90,11 +89,11 @@ def _plain_key(notation: Notation) -> str | None:
     text = notation.text
     if len(text) > MAX_LENGTH or _NO_MATHEMATICS.fullmatch(text) or _BEYOND_GRAMMAR.search(text):
         return _text_key(notation)
-    return constant_key(text) or _list_key(text, _member_key)
+    return _list_key(text, _member_key)
 
 
 def _member_key(member: Notation) -> str | None:
-    return constant_key(member.text) if member.number is None else _plain_key(member)
+    return None if member.number is None else _plain_key(member)
 
 
 def _worked_member_key(member: Notation) -> str | None:
