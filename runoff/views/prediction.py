@@ -9,12 +9,21 @@ from runoff.views import text
 from runoff.views.model import Aside, Block, Table
 from runoff.views.wording import both
 from runoff_replay.comparing.comparison import Comparison
-from runoff_replay.comparing.prediction import ACCURACY, AGREEMENT, MEDIAN, P95, Check, Range
+from runoff_replay.comparing.prediction import (
+    ACCURACY,
+    AGREEMENT,
+    ANSWERS,
+    MEDIAN,
+    P95,
+    Check,
+    Range,
+)
 
 Form = Callable[[Any], str]
 
 _FIGURES: dict[str, tuple[str, Form]] = {
     ACCURACY: ("accuracy", text.percent),
+    ANSWERS: ("answer rate", text.percent),
     AGREEMENT: ("agreement", text.percent),
     MEDIAN: ("median latency", text.duration),
     P95: ("p95 latency", text.duration),
@@ -106,4 +115,4 @@ def _change(check: Check) -> str:
 
 
 def _unit(check: Check) -> str:
-    return " points" if check.figure in (ACCURACY, AGREEMENT) else "%"
+    return " points" if check.figure in (ACCURACY, ANSWERS, AGREEMENT) else "%"

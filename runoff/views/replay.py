@@ -202,8 +202,7 @@ def _figure_columns(shown: list[Row], replay: Replay) -> _Columns:
         "correct": lambda row: text.percent(row.correct_per_task_pct),
         "95%": lambda row: rows.interval(row.interval_pct),
     }
-    if any(row.answer_rate_pct != 100 for row in shown):
-        columns["answers"] = lambda row: text.percent(row.answer_rate_pct, 0)
+    columns |= rows.answers_column(shown)
     return columns | rows.cost_column(shown, replay.cost_unit) | rows.time_column(shown)
 
 

@@ -98,6 +98,12 @@ def wait_multiple(row: Row, other: Row) -> str | None:
     return ("about " if is_estimate else "") + text.multiple(ours / theirs)
 
 
+def answers_column(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
+    if all(row.answer_rate_pct == 100 for row in rows):
+        return {}
+    return {"answers": lambda row: text.percent(row.answer_rate_pct, 0)}
+
+
 def cost_column(rows: Sequence[Row], unit: Unit) -> dict[str, Callable[[Row], str]]:
     """Where some task costs less than a cent, money is given for 1,000 tasks."""
     if unit == "usd" and any(0 < cost_value(row, unit) < text.CENT for row in rows):
@@ -156,7 +162,7 @@ def legend(rows: Sequence[Row], unit: Unit) -> Iterator[Block]:
 def side_by_side(named: dict[str, Row], unit: Unit) -> Iterator[Block]:
     """A few rows in full, each under its name."""
     rows = list(named.values())
-    columns = cost_column(rows, unit) | time_column(rows)
+    columns = answers_column(rows) | cost_column(rows, unit) | time_column(rows)
     cells = [
         [
             name,

@@ -273,3 +273,22 @@ async def test_tokens_do_not_stand_in_for_the_dollars_of_a_cascade(tmp_path):
     assert "no_price" in [finding.code for finding in unpriced.findings]
     priced = runoff.compare(policy, run, prices=prices, **limits)
     assert [limit.result for limit in priced.gate] == ["pass"]
+
+
+def test_requests_that_clients_gave_up_on_count_as_unanswered(frozen):
+    run = ran(RIGHT)
+    is_kept = pl.col("task") % 4 > 0
+    run = replace(
+        run, tasks=run.tasks.with_columns(whole=is_kept, pick=pl.when(is_kept).then("pick"))
+    )
+    comparison = runoff.compare(frozen, run, max_drop=5)
+    (answers,) = [check for check in comparison.prediction if check.figure == "answer_rate_pct"]
+    assert (answers.measured, answers.agrees, comparison.passed) == (75, False, False)
+
+
+def test_a_run_that_is_cheap_because_it_fails_passes_no_gate():
+    failing = replace(RIGHT, generated=False, correct=None, tokens=0)
+    pools = {f"q{task}": [RIGHT if task % 8 else failing] for task in range(400)}
+    comparison = runoff.compare(repeated([RIGHT], 400), recording(pools), max_cost_increase=10)
+    assert not comparison.passed
+    assert "fewer_answers" in [finding.code for finding in comparison.findings]

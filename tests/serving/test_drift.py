@@ -6,6 +6,7 @@ import random
 import pytest
 
 import runoff
+from tests.deciding.tables import candidate, written
 from tests.harness.model_stub import ModelStub, Reply
 from tests.serving.servers import serving
 
@@ -75,3 +76,44 @@ def test_exploring_fills_the_baselines_pool_after_the_answer(tmp_path, prices):
     assert sorted(recording.tasks["served_candidates"]) == sorted(draws)
     assert recording.tasks["baseline_pick"].null_count() == 0
     assert runoff.account(folder).complete
+
+
+@pytest.fixture
+def frozen(tmp_path):
+    """A file from `decide` for a policy that has always agreed with its baseline."""
+    written(tmp_path / "pools.csv", [candidate(t, 0, 5) for t in range(400) for _ in range(4)])
+    decision = runoff.decide(tmp_path / "pools.csv", tolerance=5)
+    decision.save(tmp_path / "policy.json")
+    return tmp_path / "policy.json"
+
+
+@pytest.mark.parametrize(
+    "fault", [Reply("down", status=500), Reply("no idea")], ids=["down", "mute"]
+)
+def test_a_gate_counts_the_requests_that_got_no_answer(cli, tmp_path, frozen, fault):
+    options = {"policy": frozen, "record": tmp_path / "live", "extract": "number", "explore": 1}
+    with ModelStub(lambda body: Reply("42")) as stub, serving(stub, **options) as served:
+        ask(served, 100)
+        assert cli("compare", frozen, "live", "--max-drop", 5).code == 0
+        stub.script = lambda body: fault
+        ask(served, 50)
+
+    done = cli("compare", frozen, "live", "--max-drop", 5)
+    assert (done.code, "The gate fails on accuracy" in done.out) == (1, True)
+    assert "answer rate went from 100.0% to 66.7%" in " ".join(done.out.split())
+    assert cli("compare", frozen, "live", "--max-cost-increase", 1000).code == 1
+
+
+def test_a_recording_in_which_the_policy_changed_is_read_by_policy(cli, tmp_path, frozen):
+    own, folder = str(runoff.Policy.load(frozen)), tmp_path / "live"
+    with ModelStub(lambda body: Reply("42")) as stub:
+        for policy, requests in (("vote:n=3", 4), (frozen, 6), ("vote:n=3", 1)):
+            with serving(stub, policy=policy, record=folder, extract="number") as served:
+                ask(served, requests)
+
+    done = cli("compare", frozen, folder, "--since", "24h", "--json")
+    assert (done.code, done.json["b"]["tasks"], done.json["b"]["text"]) == (0, 6, own)
+    ledger = cli("account", folder, "--by", "policy", "--json").json["by_value"]
+    assert {row["by"]: row["calls"] for row in ledger} == {"vote:n=3": 15, own: 6}
+    with pytest.raises(runoff.InputError, match=r"was run by .*vote:n=3.*, and not by vote:n=9"):
+        runoff.compare("vote:n=9", folder)

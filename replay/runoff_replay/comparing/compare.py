@@ -9,7 +9,7 @@ import msgspec
 from runoff_replay.comparing import prediction
 from runoff_replay.comparing.changes import change, cost_change, saving_usd
 from runoff_replay.comparing.comparison import Comparison, Side, Source
-from runoff_replay.comparing.gate import Allowance, Loss, limit_results
+from runoff_replay.comparing.gate import Allowance, Loss, fewer_answers, limit_results
 from runoff_replay.comparing.prediction import Figures
 from runoff_replay.comparing.sides import (
     Argument,
@@ -22,6 +22,7 @@ from runoff_replay.comparing.sides import (
     unshared,
 )
 from runoff_replay.comparing.what_ran import made_picks, says_unfinished, what_ran
+from runoff_replay.data.served import given_up, has_several_policies, run_by
 from runoff_replay.data.splits import group_count
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.latency import summarised
@@ -51,6 +52,8 @@ def compare(
     by: str | None = None,
 ) -> Comparison:
     """Raises InputError for runs with no task in common, unless one predicts the other."""
+    if on is None:
+        first, second = _served_by(first, second, rules), _served_by(second, first, rules)
     for frozen, run in ((first, second), (second, first)):
         if not (isinstance(frozen, Named) and isinstance(run, TaskSet)):
             continue
@@ -86,6 +89,13 @@ def compare(
     return replace(comparison, by=parts)
 
 
+def _served_by(run: Argument, other: Argument, rules: Sequence[AnyRule]) -> Argument:
+    """Beside a policy, a recording in which the policy changed stands for what that one served."""
+    if isinstance(run, TaskSet) and isinstance(other, Named) and has_several_policies(run):
+        return run_by(run, other.policy, rules)
+    return run
+
+
 def _paired(
     a: Entrant,
     b: Entrant,
@@ -111,6 +121,12 @@ def _paired(
         accuracy = paired(*pairs, -(allowance.max_drop or 0))
         losses["max_drop"] = prediction.negated(Loss(accuracy.points, accuracy.interval_points))
 
+    if side_b.basis == "measured":
+        both = ran_a.counted & ran_b.counted
+        unanswered = (ran_a.answered - ran_b.answered)[both]
+        lost = paired(unanswered, None if groups is None else groups[both])
+        findings += fewer_answers(allowance, Loss(lost.points, lost.interval_points))
+
     cost, unit = None, a.task_set.candidates.spending.unit
     if unit == b.task_set.candidates.spending.unit:
         cost = cost_change(trial_a, trial_b, groups, source)
@@ -135,7 +151,7 @@ def _paired(
         latency=latency,
         draws=change(ran_b.drawn, ran_a.drawn, groups, source),
         saving_usd=saving_usd(side_a.row, side_b.row),
-        gate=list(limit_results(allowance, losses, blocked=bool(blockers(findings)))),
+        gate=list(limit_results(allowance, losses, blocked=_blocks_a_gate(findings))),
         findings=distinct(findings),
     )
     if not predicts:
@@ -171,11 +187,20 @@ def _predicted(
         too_few_tasks=min(side.row.tasks, group_count(live.task_set)) < FEWEST_TASKS,
         findings=distinct([*findings, *row_findings([live_side.row])]),
     )
-    measured = Figures(live_side.row, profile_of(trial))
+    cancelled = given_up(live.task_set)
+    measured = Figures(live_side.row, profile_of(trial), cancelled)
     comparison = _with_prediction(comparison, predicted, measured, allowance)
-    losses = prediction.losses(comparison.prediction or [], allowance)
-    gate = limit_results(allowance, losses, blocked=bool(blockers(findings)))
-    return replace(comparison, gate=list(gate))
+    checks = comparison.prediction or []
+    findings = [*comparison.findings, *fewer_answers(allowance, prediction.answers_lost(checks))]
+    losses = prediction.losses(
+        checks, allowance, 100 * cancelled / (cancelled + len(live.task_set))
+    )
+    gate = limit_results(allowance, losses, blocked=_blocks_a_gate(findings))
+    return replace(comparison, gate=list(gate), findings=findings)
+
+
+def _blocks_a_gate(findings: Sequence[Finding]) -> bool:
+    return bool(blockers(findings)) or any(found.code == "fewer_answers" for found in findings)
 
 
 def _with_prediction(
@@ -248,5 +273,5 @@ def _of_side(finding: Finding, name: str, allowance: Allowance) -> Finding:
 
 
 def _refuse_by(by: str | None) -> None:
-    if by is not None:
+    if by not in (None, "policy"):  # A prediction covers one policy's requests already.
         raise InputError("`by` needs the same tasks on both sides, and a prediction has others.")

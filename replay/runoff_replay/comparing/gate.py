@@ -9,10 +9,12 @@ import msgspec
 from runoff_replay.policies.rule import in_range
 from runoff_replay.stats.intervals import rounded
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.findings import Finding, warning
 
 Bounds: TypeAlias = tuple[float, float | None]  # None where nothing bounds it above.
 
 LIMITS: Final = ("max_drop", "max_cost_increase", "max_latency_increase")
+_MARGIN_POINTS: Final = 5
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,12 +37,23 @@ class Allowance:
         """Those that are set, by their keywords."""
         return {name: getattr(self, name) for name in LIMITS if getattr(self, name) is not None}
 
+    @property
+    def margin_points(self) -> float:
+        """How far a share of the tasks may move and still count as unchanged."""
+        return self.max_drop if self.max_drop and self.max_drop > 0 else _MARGIN_POINTS
+
 
 class Loss(NamedTuple):
     """How much worse B is, in the unit of the limit that it is held against."""
 
     estimate: float | None = None
     bounds: Bounds | None = None
+
+    def plus(self, more: float) -> "Loss":
+        """With a further loss that is possible, but not certain."""
+        if self.estimate is None or self.bounds is None or self.bounds[1] is None:
+            return self
+        return Loss(self.estimate + more, (self.bounds[0], self.bounds[1] + more))
 
 
 class LimitResult(msgspec.Struct, frozen=True):
@@ -63,6 +76,20 @@ def limit_results(
             yield LimitResult(name, limit, "cannot tell")
         else:
             yield LimitResult(name, limit, "pass")
+
+
+def fewer_answers(allowance: Allowance, lost: Loss) -> list[Finding]:
+    """A request that fails is cheap and quick, so no limit can pass while many do."""
+    estimate, bounds = lost
+    if not allowance.limits or estimate is None or estimate <= allowance.margin_points:
+        return []
+    if allowance.on == "bounds" and (bounds is None or bounds[0] <= 0):
+        return []
+    said = (
+        f"The answer rate fell by {estimate:.1f} points. Requests that fail cost little and end "
+        "soon, so no limit passes."
+    )
+    return [warning("fewer_answers", said, fix="`runoff account` lists the errors.")]
 
 
 def percent_change(ratio: float) -> float:

@@ -8,6 +8,7 @@ import math
 from typing import Any, Final, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from runoff_accounting.money import quotient
@@ -16,8 +17,10 @@ from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.policy_file import PolicyFile
 from runoff_replay.stats.intervals import (
     difference_interval,
+    in_percent,
     quotient_interval,
     rounded,
+    share_interval,
     unpaired_ratio_interval,
 )
 from runoff_replay.trials.profile import Profile
@@ -29,11 +32,11 @@ Range: TypeAlias = tuple[float | str | None, float | str | None]
 
 ACCURACY: Final = "correct_per_task_pct"
 AGREEMENT: Final = "agreement_pct"
+ANSWERS: Final = "answer_rate_pct"
 MEDIAN: Final = "latency_p50_ms"
 P95: Final = "latency_p95_ms"
 DRAWS: Final = "mean_candidates"
 COSTS: Final = ("cost_per_task_usd", "mean_tokens", "mean_output_tokens")  # The best first.
-_MARGIN_POINTS: Final = 5
 _MARGIN_PCT: Final = 20
 _LARGEST_CHANGE: Final = 1e12  # Stands for a rise from nothing, which JSON cannot hold.
 
@@ -41,10 +44,11 @@ _LARGEST_CHANGE: Final = 1e12  # Stands for a rise from nothing, which JSON cann
 class Figures(NamedTuple):
     row: Row
     profile: Profile
+    given_up: int = 0  # Requests that were cancelled before they had an answer. The row has none.
 
 
 class Check(msgspec.Struct, frozen=True, kw_only=True):
-    """One figure. Its change is in points for accuracy and agreement, and else in percent."""
+    """One figure. Its change is in points for a share of the tasks, and else in percent."""
 
     figure: str  # The row's key.
     predicted: float | str | None
@@ -63,7 +67,7 @@ class Check(msgspec.Struct, frozen=True, kw_only=True):
 def checks(predicted: Figures, measured: Figures, allowance: Allowance) -> list[Check]:
     """A limit that is above zero is its figures' margin."""
     given = {name: limit for name, limit in allowance.limits.items() if limit > 0}
-    points = given.get("max_drop", _MARGIN_POINTS)
+    points = allowance.margin_points
     cost_pct = given.get("max_cost_increase", _MARGIN_PCT)
     latency_pct = given.get("max_latency_increase", _MARGIN_PCT)
     then, now = _document(predicted), _document(measured)
@@ -89,8 +93,12 @@ def checks(predicted: Figures, measured: Figures, allowance: Allowance) -> list[
         costs[figure] = _means(costs[figure], cost_spreads, tasks, cost_pct)
         if costs[figure].margin is not None:
             break
+    answers = shown(ANSWERS, "answer_interval_pct")
+    if answers.predicted != 100 or answers.measured != 100:
+        answers = _shares(answers, points)
     return [
         _shares(shown(ACCURACY, "interval_pct"), points),
+        answers,
         _times(shown(MEDIAN, "latency_p50_interval_ms"), latency_pct),
         _times(shown(P95, "latency_p95_interval_ms"), latency_pct),
         _means(shown(DRAWS), draws_spreads, tasks, cost_pct),
@@ -121,19 +129,22 @@ def held(checks: list[Check]) -> bool | None:
     return True
 
 
-def losses(checks: list[Check], allowance: Allowance) -> dict[str, Loss]:
+def answers_lost(checks: list[Check]) -> Loss:
+    """The points by which the answer rate fell."""
+    (check,) = (check for check in checks if check.figure == ANSWERS)
+    return negated(Loss(check.change, check.change_interval))
+
+
+def losses(checks: list[Check], allowance: Allowance, given_up_pct: float) -> dict[str, Loss]:
     """What the gate's limits are held against."""
     judged = {check.figure: check for check in checks if check.margin is not None}
     rises = {figure: Loss(c.change, c.change_interval) for figure, c in judged.items()}
     found = {}
     agreement = checks[-1]
     if ACCURACY in judged:
-        found["max_drop"] = negated(rises[ACCURACY])
-    elif isinstance(agreement.measured, float) and agreement.measured_interval:
-        # The policy can be less accurate than the baseline only where their answers differ.
-        found["max_drop"] = Loss(
-            100 - agreement.measured, (0, 100 - agreement.measured_interval[0])
-        )
+        found["max_drop"] = negated(rises[ACCURACY]).plus(given_up_pct)
+    else:
+        found["max_drop"] = _drop_without_labels(agreement, answers_lost(checks))
     for figure in COSTS:
         if figure in rises:
             found["max_cost_increase"] = rises[figure]
@@ -143,6 +154,16 @@ def losses(checks: list[Check], allowance: Allowance) -> dict[str, Loss]:
         if limit is not None and tail.bounds and tail.bounds[0] > limit:
             found["max_latency_increase"] = tail
     return found
+
+
+def _drop_without_labels(agreement: Check, answers: Loss) -> Loss:
+    """A policy can lose only where it gives another answer than the baseline, or none."""
+    unanswered = max(answers.estimate or 0, 0)
+    least = max(answers.bounds[0], 0) if answers.bounds else 0
+    if not (isinstance(agreement.measured, float) and agreement.measured_interval):
+        return Loss(None, (least, None))
+    most = 100 - agreement.measured_interval[0] + unanswered
+    return Loss(100 - agreement.measured + unanswered, (least, most))
 
 
 def negated(gain: Loss) -> Loss:
@@ -176,8 +197,12 @@ def baseline_of(file: PolicyFile) -> Policy | None:
 
 def _document(figures: Figures) -> dict[str, Any]:
     row, agreement = figures.row, figures.profile.agreement
+    requests = row.tasks + figures.given_up
+    answered = np.clip(row.answered - np.arange(requests), 0, 1)
     document = {
         **row.document(),
+        ANSWERS: rounded(100 * row.answered / requests) if requests else None,
+        "answer_interval_pct": in_percent(share_interval(answered, None)),
         AGREEMENT: agreement and agreement.pct,
         "agreement_interval_pct": agreement and agreement.interval_pct,
     }

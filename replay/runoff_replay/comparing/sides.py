@@ -14,11 +14,11 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
 from runoff_replay.policies.settings import AnyRule
-from runoff_replay.policies.text_form import is_text
 from runoff_replay.trials.lineup import plain_policies
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import Finding, blocking, warning
+from runoff_traces.format.policy_text import is_text
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Split
 from runoff_traces.tables.assembly import refuse
 

@@ -131,7 +131,10 @@ class TaskSet(TaskPools):
         place, rules = f"{self.name}, its policy", list(rules)
         policies = [parse_policy(text.encode(), place, rules) for text in documents if text]
         if "" in documents or len(set(policies)) > 1:
-            raise InputError(f"{self.name}: its tasks were not all run by the same policy.")
+            raise InputError(
+                f"{self.name}: its tasks were not all run by the same policy. Read it with "
+                '`by="policy"`, compare it with one policy, or narrow it with `since`.'
+            )
         return self.fit(policies[0])
 
     def was_run_by(self, policy: Policy) -> bool:

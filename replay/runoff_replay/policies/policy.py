@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 
 from runoff_replay.arrays import Ints
-from runoff_replay.policies import text_form
 from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
@@ -29,6 +28,7 @@ from runoff_replay.policies.settings import (
 )
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import as_path
+from runoff_traces.format import policy_text
 
 NO_LIMIT: Final = 2**30  # What is still to come, for a stage that another one can take over from.
 _NO_SETUP: Final = Setup()
@@ -291,7 +291,7 @@ class Policy:
 
     def __str__(self) -> str:
         """As the commands take it: `adaptive_vote:n=16,confidence=0.9`."""
-        return text_form.to_text(self.fields())
+        return policy_text.to_text(self.fields())
 
     def __repr__(self) -> str:
         return f"Policy.parse({str(self)!r})"
@@ -308,7 +308,7 @@ class Policy:
             InputError: The text is not a policy.
         """
         try:
-            return _from_fields(text_form.from_text(text), rules)
+            return _from_fields(policy_text.from_text(text), rules)
         except InputError as error:
             raise _at(text, error) from None
 
@@ -338,7 +338,7 @@ def as_policy(given: Policy | str | os.PathLike[str], rules: Iterable[AnyRule] =
     """A policy from a value, from its text form, or from its file. Raises InputError."""
     if isinstance(given, Policy):
         return given
-    if text_form.is_text(given):
+    if policy_text.is_text(given):
         return Policy.parse(str(given), rules)
     return Policy.load(as_path(given), rules)
 

@@ -1,16 +1,18 @@
 """Replay: a row for each split and policy, with the pick on each task and a diagnosis."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, Final
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from runoff_replay.arrays import Flags, Ints
 from runoff_replay.data.costs import Unit
+from runoff_replay.data.served import has_several_policies
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy, deepest
@@ -19,7 +21,7 @@ from runoff_replay.trials.lineup import Request, lineup
 from runoff_replay.trials.rows import Row, frame_of, row_findings, row_of
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.base.findings import Finding, warning
+from runoff_traces.base.findings import Finding, distinct, warning
 from runoff_traces.format.vocabulary import Split
 
 MAX_TASKS_WITH_DIAGNOSTICS: Final = 10_000
@@ -105,6 +107,13 @@ def replay(
     decisions: bool = False,
     by: str | None = None,
 ) -> Replay:
+    if by in (None, "policy") and has_several_policies(task_set):
+        return _by_policy(
+            {
+                text: replay(own, request, sweep, input_sha256=input_sha256, decisions=decisions)
+                for text, own in task_set.by("policy").items()
+            }
+        )
     task_set = task_set.with_enough(request.largest_n)
     # This prices every call, so it goes before other arrays are made.
     findings = task_set.findings(task_set.scores(request.scores) if request.scores else None)
@@ -141,6 +150,25 @@ def replay(
         validation=_validated(records),
         input_sha256=input_sha256,
         picks=[picks for _, picks in kept if picks] or None,
+    )
+
+
+def _by_policy(replays: Mapping[str | None, Replay]) -> Replay:
+    """One result from those of each live policy's own tasks."""
+    parts = list(replays.values())
+    rows = [
+        (msgspec.structs.replace(row, by=text), part.picks and part.picks[index])
+        for text, part in replays.items()
+        for index, row in enumerate(part.records)
+    ]
+    rows.sort(key=lambda pair: pair[0].split != Split.CALIBRATION.value)
+    picks = [picks for _, picks in rows if picks]
+    return replace(
+        parts[0],
+        by="policy",
+        records=[row for row, _ in rows],
+        picks=picks if len(picks) == len(rows) else None,
+        findings=distinct(finding for part in parts for finding in part.findings),
     )
 
 

@@ -35,7 +35,9 @@ def profile_of(trial: Trial, baseline: Trial | None = None) -> Profile:
             task_set.where(kept), performance.pick[kept], baseline.performance.pick[kept]
         )
     else:
-        explored = task_set.where(pl.col("served_candidates").is_not_null())
+        # A request that neither could answer is no agreement. The answer rate counts it.
+        either = pl.coalesce("pick", "baseline_pick").is_not_null()
+        explored = task_set.where(pl.col("served_candidates").is_not_null() & either)
         agreement = _agreement(
             explored, launches_of(explored, "pick"), launches_of(explored, "baseline_pick")
         )

@@ -16,13 +16,13 @@ from runoff_replay.engine.pass_rates import pass_rates
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.engine.sweep import PoolKind
-from runoff_replay.policies import text_form
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rules import PARAMETERS
 from runoff_replay.stats.intervals import Interval, in_percent, share_interval
 from runoff_traces.base.documents import money_text
 from runoff_traces.base.errors import counted
 from runoff_traces.base.findings import Finding, note, warning
+from runoff_traces.format import policy_text
 
 _MONEY: Final = pl.Decimal(38, 24)
 
@@ -191,7 +191,7 @@ def _unnested(row: Row) -> dict[str, Any]:
             columns[name] = value
     columns["arms"] = "+".join(row.arms) or None
     columns["stage_shares_pct"] = " ".join(map(str, row.stage_shares_pct or ())) or None
-    columns["then"] = text_form.to_text(row.then) if row.then else None
+    columns["then"] = policy_text.to_text(row.then) if row.then else None
     return columns
 
 

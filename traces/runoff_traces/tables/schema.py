@@ -15,6 +15,7 @@ import polars as pl
 from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding
+from runoff_traces.format.policy_text import text_of_json
 from runoff_traces.format.run_folder import Manifest
 from runoff_traces.format.scale import Scale
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role, Split, UsageProvenance
@@ -230,12 +231,16 @@ def as_money(amounts: pl.Expr) -> pl.Expr:
 
 
 def task_values(recording: Recording, column: str) -> pl.Series:
-    """Each task's value of its split, its group or a key of its metadata, as text or null.
+    """Each task's split, group or policy, or a key of its metadata, as text or null.
 
     Raises InputError if no task has a value for it.
     """
     tasks = recording.tasks
-    known = [name for name in ("split", "group") if tasks[name].count()]
+    known = [name for name in ("split", "group", "policy") if tasks[name].count()]
+    if column == "policy" and column in known:
+        place = f"{recording.origin.name}, in a policy"
+        texts = {one: text_of_json(one, place) for one in tasks["policy"].drop_nulls().unique()}
+        return tasks["policy"].replace_strict(texts, default=None, return_dtype=pl.String)
     if column in known:
         return tasks[column].cast(pl.String)
     parsed = {

@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
+from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
 
 _TEXT: Final = re.compile(r"\s*[^\s:/\\]+: *\w+ *=")
@@ -26,12 +27,20 @@ def to_text(fields: Mapping[str, Any]) -> str:
     settings = [
         f"{name}={_written(name, value)}"
         for name, value in fields.items()
-        if name not in ("rule", "then")
+        if name not in ("format_version", "rule", "then")
     ]
     text = f"{fields['rule']}:{','.join(settings)}"
     if "then" in fields:
         return f"{text} then {to_text(fields['then'])}"
     return text
+
+
+def text_of_json(document: str, place: str) -> str:
+    """From a policy as a task's span holds it. Raises InputError for anything else."""
+    try:
+        return to_text(decode(document.encode(), dict[str, Any], place))
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{place}: {document[:80]} is not a policy.") from None
 
 
 def from_text(text: str) -> dict[str, Any]:
