@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 from runoff_accounting.ledger import Totals, ledger
 from runoff_accounting.tariffs import tariff_of
 from runoff_harness.answers.errors import AbortedReply, UnusableReply
-from runoff_harness.calling.jobs import Sampling
+from runoff_harness.running.jobs import Sampling
 from runoff_harness.running.runner import run
 from runoff_harness.running.summary import OnProgress
 from runoff_harness.spec.evaluation import Evaluation, Task

@@ -10,10 +10,10 @@ from runoff.options.load import names_of
 from runoff.options.run import RunOptions
 from runoff.options.values import as_list
 from runoff.render.progress import progress_bar
-from runoff_harness.calling.jobs import Sampling
 from runoff_harness.recording.opening import new_folder
 from runoff_harness.running import runner
 from runoff_harness.running.estimate import DryRun
+from runoff_harness.running.jobs import Sampling
 from runoff_harness.running.summary import RunSummary
 from runoff_harness.spec.arms import only_arms
 from runoff_harness.spec.eval_file import AnyEvaluation, load_evaluation

@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 import runoff
-from runoff_harness.calling.caller import Progress
-from runoff_harness.calling.candidates import Candidate
+from runoff_harness.calling.candidates import Candidate, Progress
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_replay.data.candidates import Candidates
 from runoff_traces.format.vocabulary import FinishReason

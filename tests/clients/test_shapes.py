@@ -222,18 +222,27 @@ def test_input_that_the_body_does_not_hold_has_no_bound(body):
 
 
 @pytest.mark.parametrize(
-    ("body", "most"),
+    ("path", "body", "most"),
     [
-        ({"max_completion_tokens": 10, "n": 3}, 30),
-        ({"generationConfig": {"maxOutputTokens": 10, "candidateCount": 2}}, 20),
-        ({"inferenceConfig": {"maxTokens": 10}}, 10),
-        ({"options": {"num_predict": -1}}, None),
-        ({"prompt": ["a", "b"], "max_tokens": 10}, 20),
-        ({}, None),
+        ("/chat/completions", {"max_completion_tokens": 10, "n": 3}, 30),
+        ("/chat/completions", {"max_tokens": 10, "options": {"num_predict": 1}}, 10),
+        ("/chat/completions", {"max_tokens": 10, "options": {"num_predict": 50}}, 50),
+        ("/chat/completions", {"max_tokens": 10, "options": {"num_predict": -1}}, None),
+        ("/chat/completions", {"max_tokens": 10, "generationConfig": {"topK": 1}}, 10),
+        ("/chat/completions", {"max_tokens": 10, "max_completion_tokens": 1}, 10),
+        ("/chat/completions", {"max_tokens": 10, "best_of": 1, "n": 4}, 40),
+        ("/chat/completions", {"options": {"num_predict": 1}, "max_output_tokens": 1}, None),
+        ("/chat/completions", {}, None),
+        (":generateContent", {"generationConfig": {"maxOutputTokens": 5, "candidateCount": 2}}, 10),
+        ("/converse", {"inferenceConfig": {"maxTokens": 10}}, 10),
+        ("/api/chat", {"options": {"num_predict": 7}}, 7),
+        ("/api/chat", {"max_tokens": 7}, None),
+        ("/completions", {"prompt": ["a", "b"], "max_tokens": 10}, 20),
+        ("/responses", {"max_output_tokens": 10}, 10),
     ],
 )
-def test_the_output_limit_covers_every_choice(body, most):
-    limits = limits_of(body | {"messages": [{"content": "é" * 1000}]})
+def test_the_output_limit_is_the_apis_own_and_covers_every_choice(path, body, most):
+    limits = limits_of(body | {"messages": [{"content": "é" * 1000}]}, url=path)
     assert (limits.max_output_tokens, limits.max_input_tokens > 2000) == (most, True)
 
 

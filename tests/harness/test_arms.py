@@ -8,8 +8,8 @@ import pytest
 
 import runoff
 from runoff.render.progress import progress_lines
-from runoff_harness.calling.jobs import Sampling
 from runoff_harness.running import runner
+from runoff_harness.running.jobs import Sampling
 from runoff_harness.spec.eval_file import load_evaluation
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks

@@ -215,6 +215,25 @@ async def test_a_request_that_is_turned_away_uses_none_of_the_limit(run):
     assert (summary.ended, summary.spent.most_usd) == ("finished", billed_usd(stub))
 
 
+@pytest.mark.parametrize("is_stated", [True, False])
+async def test_one_long_prompt_does_not_stop_the_short_ones_after_it(run, is_stated):
+    def limits(task):
+        return Limits("m", 100_000 if task.id == "q1" else 100, 20)
+
+    async def generate(task, call):
+        request = await call.send(limits(task))
+        await anyio.sleep(0.001)
+        usage = {"prompt_tokens": limits(task).max_input_tokens, "completion_tokens": 20}
+        request.add({"model": "m", "usage": usage})
+        request.end()
+        return "A"
+
+    stated = limits if is_stated else None
+    summary = await run(runoff.Evaluation(generate=generate, generation_limits=stated), "0.4", n=1)
+
+    assert (summary.ended, summary.attempts, summary.caveats) == ("finished", 10, [])
+
+
 @settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     seed=st.integers(0, 1000),

@@ -13,7 +13,7 @@ from trio.testing import MockClock
 
 import runoff
 from runoff import Choice, Policy, Rule
-from runoff_harness.live.loop import BareTasks, Drawn, drive
+from runoff_harness.live.loop import Drawn, drive
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.askers import ByPools
@@ -89,7 +89,7 @@ def random_policy(rng, rule, parameters, stages):
     )
 
 
-async def run_live(policy, pool, new_group=anyio.create_task_group):
+async def run_live(policy, pool):
     """The pick, the output tokens that it launched, how many, the time, and the most in flight."""
     waiting = {arm: [i for i, one in enumerate(pool) if one.arm == arm] for arm in ARMS}
     launches, tally, began = [], Counter(), anyio.current_time()
@@ -109,7 +109,7 @@ async def run_live(policy, pool, new_group=anyio.create_task_group):
         launches.append(waiting[arm].pop(0))
         return partial(draw, stage, pool[launches[index]])
 
-    driven = await drive(policy, launch, new_group=new_group)
+    driven = await drive(policy, launch)
     assert tally["flying"] == 0
     assert tally["most"] <= policy.fan_out
     pick = -1 if driven.pick is None else launches[driven.pick]
@@ -132,11 +132,9 @@ def task_set(pools):
 
 @pytest.mark.parametrize("rounds", [1, pytest.param(15, marks=pytest.mark.integration)])
 @pytest.mark.parametrize("number", range(len(RULES)))
-@pytest.mark.parametrize(
-    ("backend", "new_group"), [("trio", anyio.create_task_group), ("asyncio", BareTasks)]
-)
+@pytest.mark.parametrize("backend", ["trio", "asyncio"])
 def test_the_live_loop_launches_cancels_and_picks_as_replay_does(
-    pools, task_set, number, rounds, backend, new_group
+    pools, task_set, number, rounds, backend
 ):
     rng, policies = random.Random(number), []
     for stages in (1, 1, 1, 1, 1, 1, 2, 2, 2, 3) * rounds:
@@ -145,7 +143,7 @@ def test_the_live_loop_launches_cancels_and_picks_as_replay_does(
         policies.append(task_set.fit(replace(policy, deadline_ms=deadline_ms)))
 
     async def every_task(policy):
-        return [await run_live(policy, pool, new_group) for pool in pools.values()]
+        return [await run_live(policy, pool) for pool in pools.values()]
 
     for policy, replayed in zip(policies, Sweep().performances(task_set, policies), strict=True):
         ran = on_mock_clock(partial(every_task, policy), backend)

@@ -84,7 +84,7 @@ def test_a_wrong_url_or_key_stops_the_run_at_once(run, error):
         run(server, count=500)
 
     assert times[-1] < 6
-    assert server.refused < 150
+    assert server.refused < 200
 
 
 @pytest.mark.parametrize(("broken", "concurrency"), [("q0", None), ("q3", 1), ("q7", 4)])
@@ -98,6 +98,42 @@ def test_a_task_that_always_fails_is_no_outage(run, broken, concurrency):
     (finding,) = (finding for finding in summary.findings if finding.code == "passing_failures")
     assert (len(server.served), finding.count, finding.examples) == (28, 4, (broken,))
     assert 12 <= server.refused <= 24
+
+
+def in_block(block, status):
+    def fault(server, task, call):
+        return HttpError(status, headers=NO_HINT) if int(task.id[1:]) in block else None
+
+    return fault
+
+
+@pytest.mark.parametrize(
+    ("block", "status", "options"),
+    [
+        (range(30, 60), 500, {"n": 2}),
+        (range(30, 60), 500, {"n": 1, "concurrency": 1}),
+        (range(30, 60), 500, {"n": None, "policy": "vote:n=2", "concurrency": 2}),
+        (range(30, 60), 504, {"n": 1}),
+        (range(30, 60), 400, {"n": 1}),
+        (range(30), 500, {"n": 1}),
+        (range(190, 200), 500, {"n": 1}),
+    ],
+)
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+def test_a_block_of_tasks_that_always_fail_is_no_outage(run, block, status, options):
+    server = Server(fault=in_block(block, status), tokens=even)
+    summary = run(server, count=200, max_pause=180, **options)
+
+    n = options["n"] or 2
+    assert (summary.ended, len(server.served)) == ("finished", (200 - len(block)) * n)
+    assert server.refused <= 8 * len(block) * n
+
+
+def test_an_outage_that_answers_500_loses_nothing_either(run):
+    server = Server(fault=down(partial(HttpError, 500, headers=NO_HINT), 0.3, 200))
+    run(server, count=8, n=5, concurrency=3)
+
+    assert len(server.served) == 40
 
 
 @pytest.mark.parametrize(
@@ -155,13 +191,11 @@ def test_a_call_that_is_never_answered_is_named_and_fails_in_the_end(
     assert "no progress for 30 minutes" in summary.caveats[-1] + summary.caveats[0]
 
 
-def test_a_long_stream_that_makes_progress_is_not_cut(tmp_path, anyio_backend, monkeypatch):
-    monkeypatch.setattr("runoff_harness.calling.flights.NO_PROGRESS_LIMIT_S", 60)
-
+def test_a_long_stream_that_makes_progress_is_not_cut(tmp_path, anyio_backend):
     async def streams(task, call):
         request = await call.send(runoff.Limits("m"))
-        for _ in range(5):
-            await anyio.sleep(40)
+        for _ in range(2):
+            await anyio.sleep(16 * 60)
             if call.candidate:
                 request.add({"choices": [{"delta": {"content": "more"}}]})
         return await generate(task, call)

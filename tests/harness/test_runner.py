@@ -3,6 +3,7 @@ import math
 import sys
 import threading
 import time
+from collections import defaultdict
 from decimal import Decimal
 from functools import partial
 
@@ -385,16 +386,16 @@ async def test_timing_samples_run_alone_at_their_fan_out_and_get_no_labels(run):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_memory_held_does_not_grow_with_the_number_of_tasks(run):
-    blocks = {}
+    blocks = defaultdict(list)
 
     class Questions:
         def __iter__(self):
             return ({"id": n, "input": "question"} for n in range(3000))
 
     async def watched(task, call):
-        if task.id in ("1500", "2900"):
+        if int(task.id) % 8 == 0 and int(task.id) // 250 in (5, 11):
             gc.collect()
-            blocks[task.id] = sys.getallocatedblocks()
+            blocks[int(task.id) // 250].append(sys.getallocatedblocks())
         return await generate(task, call)
 
     gc.freeze()  # So that each collection looks only at what the run has made.
@@ -403,4 +404,5 @@ async def test_memory_held_does_not_grow_with_the_number_of_tasks(run):
     finally:
         gc.unfreeze()
 
-    assert blocks["2900"] - blocks["1500"] < 700
+    # The least of several, since asyncio frees cancelled timers a hundred at a time.
+    assert min(blocks[11]) - min(blocks[5]) < 700

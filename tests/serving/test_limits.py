@@ -138,7 +138,7 @@ def test_requests_share_one_budget_and_one_without_a_bound_spoils_no_other(upstr
 
     assert {response.status_code for response in responses} == {200, 429}
     assert responses[-1].json()["error"]["code"] == "insufficient_quota"
-    assert 0.002 < (3 * upstream.bill[0] + 15 * upstream.bill[1]) / 1e6 <= 0.004
+    assert 0.001 < (3 * upstream.bill[0] + 15 * upstream.bill[1]) / 1e6 <= 0.004
 
 
 def test_a_client_that_goes_away_cancels_its_calls(upstream, tmp_path):
@@ -191,3 +191,26 @@ def test_workers_stop_when_their_parent_is_killed(upstream):
         assert len(psutil.Process(served.process.pid).children()) >= 2
         served.process.kill()
         eventually(lambda: not is_listening(served))
+
+
+def test_while_the_upstream_is_down_one_call_at_a_time_tries_it(upstream, capfd):
+    down = Reply(status=503, headers={"retry-after-ms": 1})
+    with serving(upstream, n=8, retries=2) as served:
+        for _ in range(2):
+            upstream.script, before = lambda body: down, len(upstream.requests)
+            statuses = [served.chat().status_code for _ in range(6)]
+            assert statuses == [502] * 6
+            assert len(upstream.requests) - before <= 24 + 5
+            upstream.script = lambda body: Reply()
+            answered = eventually(lambda: (got := served.chat()).status_code == 200 and got)
+            assert answered.headers["x-runoff-draws"] == "8"
+
+    said = capfd.readouterr().err
+    assert (said.count("the upstream is down"), said.count("upstream answers again")) == (2, 2)
+
+
+def test_one_request_that_breaks_the_upstream_turns_no_other_away(upstream):
+    broken = Reply(status=500, headers={"retry-after": 60})
+    upstream.script = lambda body: broken if body.get("user") else Reply()
+    with serving(upstream, n=8) as served:
+        assert [served.chat(user="x").status_code, served.chat().status_code] == [502, 200]

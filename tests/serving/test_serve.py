@@ -220,7 +220,7 @@ def test_a_call_that_the_policy_no_longer_needs_is_cancelled(upstream, tmp_path,
 @pytest.mark.parametrize("timeout", [None, 0.05])
 def test_a_silent_upstream_is_given_up_on(upstream, monkeypatch, timeout):
     if timeout is None:
-        monkeypatch.setattr("runoff_harness.calling.caller.NO_PROGRESS_LIMIT_S", 0.05)
+        monkeypatch.setattr("runoff_harness.calling.in_flight.NO_PROGRESS_LIMIT_S", 0.05)
     upstream.script = lambda body: Reply(delay_s=600)
     with serving(upstream, n=2, timeout=timeout) as served:
         response = served.chat()

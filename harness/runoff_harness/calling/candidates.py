@@ -1,20 +1,28 @@
-"""A task's candidates: each is generated and then verified, unless that was done before."""
+"""A task that is to be done, its candidates, and how far each of them has come."""
 
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, field
 
-from runoff_harness.answers.extractors import whole_text
-from runoff_harness.answers.keys import vote_key_async
-from runoff_harness.answers.labels import as_graded
-from runoff_harness.calling.caller import Caller, Progress
-from runoff_harness.recording.attempt import Attempt, Step
-from runoff_harness.recording.task_span import TaskSpan, as_text
-from runoff_harness.spec.evaluation import Evaluation, Task
-from runoff_harness.spec.functions import awaitable
-from runoff_harness.usage.bounds import NO_LIMITS
-from runoff_traces.format.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason, Role
+from runoff_harness.calling.budget import Allowance, OverBudget
+from runoff_harness.recording.failures import Failure
+from runoff_harness.spec.evaluation import Task
+from runoff_traces.format.vocabulary import CUT_OFF, FinishReason
+
+Pool = Mapping[str | None, int]  # How many candidates each arm has. An only arm may have no name.
+
+
+class Progress(Struct):
+    """How far one step has come."""
+
+    attempts: int = 0
+    succeeded: bool | None = None  # None while it has no final outcome.
+    failure: Failure | None = None  # Only where it failed in this process.
+    end_ns: int = 0
+
+    def end(self, failure: Failure | None, end_ns: int) -> None:
+        self.succeeded, self.failure, self.end_ns = failure is None, failure, end_ns
 
 
 class Candidate(Struct):
@@ -37,138 +45,36 @@ class Candidate(Struct):
         return bool(self.generation.succeeded) and self.finish_reason not in CUT_OFF
 
 
-class Steps:
-    """The evaluation's functions, made ready to be called for any candidate."""
+class Job(Struct):
+    """One task to be done."""
 
-    def __init__(self, evaluation: Evaluation, caller: Caller) -> None:
-        self.evaluation, self.caller = evaluation, caller
-        hold = caller.throttle.hold_for_thread
-        self._generate = evaluation.generate and awaitable(evaluation.generate, hold)
-        self._verify = evaluation.verify and awaitable(evaluation.verify, hold)
+    task: Task  # As the evaluation's functions see it.
+    n: int
+    fan_out: int
+    pool: Pool = field(default_factory=dict)  # Empty where a policy chooses what to draw.
+    recorded_as: Task | None = None  # Where that differs, as a timing sample's id and split do.
+    alone: bool = False  # Its candidates start together, and nothing else runs meanwhile.
+    reference: Any = None
+    candidates: dict[int, Candidate] = field(default_factory=dict)  # By launch index.
+    labelled: frozenset[str] = frozenset()
+    failed_before: bool = False
+    allowance: Allowance = field(default_factory=Allowance)
+    refusal: OverBudget | None = None  # The budget did not allow one of its calls.
 
-    def new_candidate(
-        self, index: int, arm: str | None = None, number: int | None = None
-    ) -> Candidate:
-        """`index` is its launch index in the task, and `number` its place within its arm."""
-        if arm is not None:
-            number = index if number is None else number
-            return Candidate(index, f"{arm}/{number}", arm, number)
-        names = self.evaluation.candidate_ids
-        return Candidate(index, names[index] if index < len(names) else str(index))
+    @property
+    def id(self) -> str:
+        return (self.recorded_as or self.task).id
 
-    def has_work(self, candidate: Candidate) -> bool:
-        if candidate.generation.succeeded is None:
-            return True
-        is_unverified = candidate.is_verifiable and candidate.verification.succeeded is None
-        return is_unverified and self._verify is not None
-
-    async def generate(
-        self, span: TaskSpan, task: Task, candidate: Candidate, queued_ns: int = 0
-    ) -> None:
-        if not self._generate or (progress := candidate.generation).succeeded is not None:
-            return
-        limits = self.evaluation.limits_for(task, candidate.arm)
-        step = Step(
-            Role.GENERATION,
-            candidate.index,
-            candidate.id,
-            None,
-            limits or NO_LIMITS,
-            candidate.arm,
-            candidate.number,
-        )
-        attempt = await self.caller.step(
-            span,
-            step,
-            partial(self._generate, task),
-            self._keep_output,
-            progress,
-            queued_ns,
-        )
-        if _advance(candidate, progress, attempt):
-            candidate.output, candidate.answer = attempt.call.kept, attempt.answer or None
-            candidate.key, candidate.finish_reason = attempt.key, attempt.finish_reason
-            candidate.output_tokens = _output_tokens(attempt)
-
-    async def verify(
-        self, span: TaskSpan, task: Task, candidate: Candidate, queued_ns: int = 0
-    ) -> None:
-        progress, evaluation = candidate.verification, self.evaluation
-        if not (self._verify and candidate.is_verifiable and progress.succeeded is None):
-            return
-        limits = evaluation.verification_limits
-        step = Step(
-            Role.VERIFICATION,
-            candidate.index,
-            candidate.id,
-            evaluation.verifier,
-            limits(task, candidate.output) if limits else NO_LIMITS,
-            candidate.arm,
-            candidate.number,
-        )
-        keep = _keep_rescore if span.rescoring else _keep_score
-        attempt = await self.caller.step(
-            span,
-            step,
-            partial(self._verify, task, candidate.output),
-            keep,
-            progress,
-            queued_ns,
-        )
-        _advance(candidate, progress, attempt)
-
-    async def _keep_output(self, attempt: Attempt, output: Any) -> None:
-        call, extract = attempt.call, self.evaluation.extract
-        if self._verify and (name := self.evaluation.verifier or DEFAULT_SCORE) in call.scores:
-            call.scores[f"{name}.generation"] = call.scores.pop(name)  # The name is the verifier's.
-        if output is not None:
-            call.kept = output
-        if call.answered is None and call.kept is not None and not call.cut_off:
-            if extract:
-                call.answer(extract(call.kept), private=extract is whole_text)
-            else:
-                call.answer(as_text(call.kept), private=True)  # It is the output, so it is content.
-        given = call.given_answer
-        if call.answered and isinstance(given, str):
-            # Spaces and line ends can matter to `grade`, as they do in code.
-            call.answered = given if given is call.kept and not extract else as_graded(given)
-        if call.answered and not call.key:
-            call.key = await vote_key_async(call.given_answer, self.evaluation.vote_key)
-
-
-async def _keep_score(attempt: Attempt, score: Any) -> None:
-    """What `verify` returns is its verifier's own score, and comes first."""
-    call, name = attempt.call, attempt.step.verifier or DEFAULT_SCORE
-    if score is None:
-        score = call.scores.pop(DEFAULT_SCORE, None)
-    if score is not None:
-        call.scores = {name: None, **call.scores}
-        call.score(score, name)
-
-
-async def _keep_rescore(attempt: Attempt, score: Any) -> None:
-    """Every score goes under the new name, so that none can be taken for an earlier one."""
-    await _keep_score(attempt, score)
-    name, scores = attempt.step.verifier or DEFAULT_SCORE, attempt.call.scores
-    attempt.call.scores = {
-        name if key == name or len(scores) == 1 else f"{name}.{key}": value
-        for key, value in scores.items()
-    }
-
-
-def _output_tokens(attempt: Attempt) -> int | None:
-    total = 0
-    for call in attempt.calls:
-        if call.usage.output_tokens is None:
-            return None
-        total += call.usage.output_tokens
-    return total
-
-
-def _advance(candidate: Candidate, progress: Progress, attempt: Attempt) -> bool:
-    progress.end_ns = attempt.end_ns
-    progress.failure = attempt.failure
-    progress.succeeded = attempt.failure is None
-    if progress.succeeded:
-        candidate.scores |= attempt.call.scores
-    return progress.succeeded
+    def missing(self) -> Iterator[tuple[int, str | None, int]]:
+        """The launch index, arm and number of each candidate that is yet to begin, arms in turn."""
+        begun = {
+            (c.arm, c.index if c.number is None else c.number) for c in self.candidates.values()
+        }
+        taken, index = set(self.candidates), 0
+        for number in range(max(self.pool.values(), default=0)):
+            for arm, n in self.pool.items():
+                if number < n and (arm, number) not in begun:
+                    while index in taken:
+                        index += 1
+                    yield index, arm, number
+                    index += 1

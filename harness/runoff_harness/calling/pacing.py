@@ -56,6 +56,10 @@ class Slots:
             self._serve()
             raise
 
+    def take_now(self, count: int = 1) -> None:
+        """Take them even if they are not free."""
+        self.busy += count
+
     def give_back(self, count: int = 1) -> None:
         self.busy -= count
         self._serve()

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 
-from runoff_harness.calling.budget import Budget, Reservation
+from runoff_harness.calling.budget import Allowance, Budget, Reservation
 from runoff_harness.calling.pacing import Changes, RateLimit, Slots
 from runoff_harness.usage.bounds import Limits
 
@@ -67,7 +67,9 @@ class Throttle:
             self.set_aside.resize(concurrency)
             self.changes.announce()
 
-    async def take_slot(self, kind: Hashable, limits: Limits) -> Reservation | None:
+    async def take_slot(
+        self, kind: Hashable, limits: Limits, allowance: Allowance
+    ) -> Reservation | None:
         """Wait until a call may start, and reserve its cost. Raises OverBudget."""
         await self.calls.take()
         if not (self.budget or self.rate):
@@ -76,7 +78,7 @@ class Throttle:
         self.held_up += 1
         try:
             if self.budget:
-                reservation = await self.budget.reserve(kind, limits)
+                reservation = await self.budget.reserve(kind, limits, allowance)
             if self.rate:
                 await self.rate.take()
         except BaseException:
@@ -91,7 +93,7 @@ class Throttle:
 
     def hold_for_thread(self) -> Callable[[], None]:
         """A thread that timed out is still at the server, so it keeps a slot until it returns."""
-        self.calls.busy += 1
+        self.calls.take_now()
         self._threads += 1
         self._last_thread_at = anyio.current_time()
         return self._thread_ended

@@ -10,8 +10,7 @@ from typing import Any, Final
 import polars as pl
 
 from runoff_harness.answers.method import AUTO, NO_GRADE, choose_method
-from runoff_harness.calling.caller import Progress
-from runoff_harness.calling.candidates import Candidate
+from runoff_harness.calling.candidates import Candidate, Progress
 from runoff_harness.grading.regrade_columns import calls_left_out, write_table
 from runoff_harness.grading.regrade_pool import Grading, Regrader, Wishes
 from runoff_harness.spec.tasks import Tasks

@@ -1,10 +1,9 @@
 """The live loop: it follows a policy's `step` on a real clock, as the simulator does on arrays."""
 
-import asyncio
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import anyio
 import numpy as np
@@ -30,7 +29,6 @@ class Drawn(Struct, frozen=True, gc=False):
 
 # From a launch index, a stage and an arm to the function that draws that candidate.
 Launch: TypeAlias = Callable[[int, Policy, str | None], Callable[[], Awaitable[Drawn]]]
-NewGroup: TypeAlias = Callable[[], "TaskGroup | BareTasks"]
 
 
 class Driven(NamedTuple):
@@ -40,23 +38,7 @@ class Driven(NamedTuple):
     expired: bool
 
 
-class BareTasks(asyncio.TaskGroup):
-    """A task group for the server, as asyncio's tasks take a fifth of the CPU time of anyio's.
-
-    They ignore anyio's shields, so neither users' code nor algebra is awaited in them.
-    """
-
-    def start_soon(self, function: Callable[..., Coroutine[Any, Any, None]], *args: object) -> None:
-        self.create_task(function(*args))
-
-
-async def drive(
-    policy: Policy,
-    launch: Launch,
-    *,
-    elapsed_ms: float = 0,
-    new_group: NewGroup = anyio.create_task_group,
-) -> Driven:
+async def drive(policy: Policy, launch: Launch, *, elapsed_ms: float = 0) -> Driven:
     """Run a policy on one task, whose clock has been running for `elapsed_ms`.
 
     At the deadline it answers with the pick of the last stage that has one.
@@ -68,7 +50,7 @@ async def drive(
     for number, stage in enumerate(policy.stages):
         running = _StageRun(stage, first, began_ms, deadline_ms)
         with anyio.CancelScope(deadline=ends_at) as scope:
-            async with new_group() as group:
+            async with anyio.create_task_group() as group:
                 await running.run(launch, group, scope)
         driven = Driven(running.pick(), number, running.votes(), expired=False)
         if driven.pick is not None:
@@ -101,9 +83,7 @@ class _StageRun:
     def expired(self) -> bool:
         return self.move is None and not self.refused
 
-    async def run(
-        self, launch: Launch, group: TaskGroup | BareTasks, scope: anyio.CancelScope
-    ) -> None:
+    async def run(self, launch: Launch, group: TaskGroup, scope: anyio.CancelScope) -> None:
         """Launch in `group` until the rule is done, then cancel the rest by `scope`."""
         stage, more = self.stage, self.stage.opening
         while True:

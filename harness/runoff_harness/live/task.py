@@ -6,13 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import anyio
-
 from runoff_harness.calling.budget import OverBudget
-from runoff_harness.calling.candidates import Candidate, Steps
-from runoff_harness.calling.jobs import Job
-from runoff_harness.live.loop import BareTasks, Drawn, Launch, NewGroup, drive
+from runoff_harness.calling.candidates import Candidate, Job
+from runoff_harness.calling.steps import Steps
+from runoff_harness.live.loop import Drawn, Launch, drive
 from runoff_harness.recording.task_span import TaskSpan
+from runoff_harness.spec.evaluation import Task
+from runoff_harness.usage.bounds import Limits
 from runoff_replay.policies.policy import Policy
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import vocabulary as v
@@ -29,9 +29,16 @@ class Followed(NamedTuple):
     expired: bool  # The deadline passed before the rule was done.
 
 
+def opening_limits(policy: Policy, steps: Steps, task: Task) -> list[Limits]:
+    """The limits of each request with which a policy begins."""
+    return [steps.generation_limits(task, policy.arm_at(at)) for at in range(policy.opening)]
+
+
 async def follow(policy: Policy, steps: Steps, span: TaskSpan, job: Job) -> Followed:
     """Draw as the policy says, cancel what it no longer needs, and put its pick on the span."""
     span.attributes[v.POLICY] = policy.to_json()
+    if job.refusal:
+        return Followed(None, None, 0, {}, 0, expired=False)
     numbers: Counter[str | None] = Counter()
 
     def candidate_at(index: int, arm: str | None) -> Candidate:
@@ -42,10 +49,10 @@ async def follow(policy: Policy, steps: Steps, span: TaskSpan, job: Job) -> Foll
 
     elapsed_ms = (span.recorder.now_ns() - span.start_ns) / 1e6
     launch = _drawing(candidate_at, steps, span, job)
-    driven = await drive(policy, launch, elapsed_ms=elapsed_ms, new_group=_new_group(steps))
+    driven = await drive(policy, launch, elapsed_ms=elapsed_ms)
     launched = len([one for one in job.candidates.values() if one.generation.attempts])
     votes = {job.candidates[index].answer or "": count for index, count in driven.votes.items()}
-    if driven.pick is None:
+    if driven.pick is None or job.refusal:  # A pick from fewer is not this policy's.
         return Followed(None, None, launched, votes, driven.stage, driven.expired)
     pick = job.candidates[driven.pick]
     span.attributes[v.PICK] = pick.id
@@ -74,12 +81,8 @@ async def fill(baseline: Policy, steps: Steps, span: TaskSpan, job: Job) -> Cand
         return candidate
 
     launch = _drawing(candidate_at, steps, span, job)
-    driven = await drive(baseline.without_deadline(), launch, new_group=_new_group(steps))
-    return None if driven.pick is None else used[driven.pick]
-
-
-def _new_group(steps: Steps) -> NewGroup:
-    return BareTasks if steps.caller.in_bare_tasks else anyio.create_task_group
+    driven = await drive(baseline.without_deadline(), launch)
+    return None if driven.pick is None or job.refusal else used[driven.pick]
 
 
 def _drawing(
@@ -87,11 +90,11 @@ def _drawing(
 ) -> Launch:
     async def draw(stage: Policy, candidate: Candidate) -> Drawn:
         try:
-            await steps.generate(span, job.task, candidate)
+            await steps.generate(span, job, candidate)
             if stage.needs_score and (stage.score or v.DEFAULT_SCORE) not in candidate.scores:
-                await steps.verify(span, job.task, candidate)
+                await steps.verify(span, job, candidate)
         except OverBudget as refusal:
-            job.cut_off(span, refusal)
+            job.refusal = refusal
             return Drawn(generated=False, end_ms=math.nan, refused=True)
         return _drawn(stage, candidate, span)
 

@@ -9,8 +9,7 @@ from typing import Any, Final
 import msgspec
 
 from runoff_exporters.line_file import json_line
-from runoff_harness.calling.caller import Progress
-from runoff_harness.calling.candidates import Candidate
+from runoff_harness.calling.candidates import Candidate, Progress
 from runoff_harness.recording.failures import ACCOUNT_STATUSES
 from runoff_harness.recording.library_spans import models
 from runoff_harness.recording.opening import require_spans

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from pathlib import Path
 
-from runoff_harness.calling.budget import no_price
-from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.candidates import Job
+from runoff_harness.calling.cost_bounds import no_price
 from runoff_harness.recording.extension import TASKS_HASH
 from runoff_harness.resuming.history import History
 from runoff_harness.spec.tasks import Tasks

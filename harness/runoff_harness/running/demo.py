@@ -9,7 +9,7 @@ import msgspec
 
 from runoff_accounting.prices import parse_prices
 from runoff_exporters.line_file import json_line
-from runoff_harness.calling.jobs import Sampling
+from runoff_harness.running.jobs import Sampling
 from runoff_harness.running.runner import run
 from runoff_harness.running.summary import RunSummary
 from runoff_harness.spec.evaluation import Evaluation, Task

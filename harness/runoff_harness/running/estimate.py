@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
-from runoff_harness.calling.budget import UNSEEN_REQUESTS, Budget
-from runoff_harness.calling.jobs import Job
+from runoff_harness.calling.candidates import Job
+from runoff_harness.calling.cost_bounds import UNSEEN_REQUESTS, CostBounds
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.pricing import Pricing
@@ -72,11 +72,11 @@ def estimate(
     )
 
 
-def require_bounds(evaluation: Evaluation, tasks: Iterable[Task], budget: Budget) -> None:
+def require_bounds(evaluation: Evaluation, tasks: Iterable[Task], bounds: CostBounds) -> None:
     """Raises InputError if it is plain before any call that `max_cost` cannot be kept."""
     for model in evaluation.base_urls:
-        if not budget.pricing.has_price(model):
-            raise InputError(f"{budget.objection(Limits(model))}.")
+        if not bounds.pricing.has_price(model):
+            raise InputError(f"{bounds.objection(Limits(model))}.")
     origin = evaluation.origin
     for task in tasks:
         declared = [("generate", evaluation.limits_for(task, arm)) for arm in _arms(evaluation)]
@@ -84,10 +84,10 @@ def require_bounds(evaluation: Evaluation, tasks: Iterable[Task], budget: Budget
         for name, limits in declared:
             if getattr(evaluation, name) is None:
                 continue
-            if limits and (reason := budget.objection(limits)):
+            if limits and (reason := bounds.objection(limits)):
                 raise InputError(f"{reason}.")
             is_unseen = limits is None and origin and not origin.shows_requests(name)
-            if is_unseen and not budget.allow_overshoot:
+            if is_unseen and not bounds.allow_overshoot:
                 raise InputError(f"{UNSEEN_REQUESTS}.")
         origin = None  # It is the same for every task.
 

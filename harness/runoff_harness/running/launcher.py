@@ -1,8 +1,8 @@
 """Start a run's tasks and candidates as there is room for them."""
 
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Final, Protocol
 
 import anyio
@@ -10,16 +10,18 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import checkpoint
 
 from runoff_harness.calling.budget import OverBudget
-from runoff_harness.calling.candidates import Candidate, Steps
-from runoff_harness.calling.jobs import Job
-from runoff_harness.calling.supervisor import Supervisor
+from runoff_harness.calling.candidates import Candidate, Job
+from runoff_harness.calling.steps import Steps
 from runoff_harness.recording.task_span import TaskSpan
+from runoff_harness.running.jobs import JobQueue
 from runoff_harness.running.monitor import Monitor
+from runoff_harness.running.supervisor import Supervisor
+from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_traces.format import vocabulary as v
 
 # Calls that start in one turn of the loop. More would hold up those that are ending.
 _STARTS_A_TURN: Final = 32
-_WORKERS_AT_A_TIME: Final = 4
+_OTHER_TASKS_TO_TRY: Final = 3  # Before a run in which everything fails is stopped.
 
 Draw = Callable[[Steps, TaskSpan, Job], Awaitable[Any]]
 
@@ -33,7 +35,7 @@ class Keeper(Protocol):
 
     @property
     def is_doubtful(self) -> bool:
-        """Whether so much has failed that the tasks in flight should end before another begins."""
+        """Whether so much has failed that the run may have to stop."""
 
     @property
     def is_over(self) -> bool: ...
@@ -54,39 +56,88 @@ class Launcher:
     """
 
     def __init__(
-        self, steps: Steps, supervisor: Supervisor, monitor: Monitor, keeper: Keeper
+        self,
+        steps: Steps,
+        supervisor: Supervisor,
+        monitor: Monitor,
+        keeper: Keeper,
+        jobs: Iterable[Job],
+        draw: Draw | None,
     ) -> None:
         self._steps, self._throttle = steps, steps.caller.throttle
         self._supervisor, self._monitor, self._keeper = supervisor, monitor, keeper
+        self._jobs, self._live_draw = JobQueue(jobs), draw
         self._open_tasks = 0
-        # Candidates for which there is room, each with its wait so far, until a worker takes them.
-        self._ready: deque[tuple[_Begun, Candidate, int]] = deque()
-        self._new_workers = 0
+        self._starting = 0  # Candidates whose anyio tasks have not had their first turn.
         self._finishing = 0  # Tasks that are being graded.
         self._started = 0  # Since the loop last had a turn.
 
-    async def launch(self, jobs: Iterable[Job], draw: Draw | None) -> None:
-        async with anyio.create_task_group() as group:
-            for job in jobs:
-                is_exact = job.alone or draw is not None
-                if is_exact:
-                    await self._wait_for_all_slots(job)
-                else:
-                    await self._wait_for_first_slot(job)
-                if self._keeper.is_doubtful:  # Failures come back sooner than answers do.
-                    await self._wait_until(lambda: not self._open_tasks)
-                if self._keeper.is_over:
-                    break
-                self._open_tasks += 1
-                if is_exact:
-                    await self._throttle.set_aside.take(job.fan_out)
-                    group.start_soon(self._do_whole, job, draw or self._draw_together)
-                    await self._pace(job.fan_out)
-                else:
-                    await self._launch_candidates(group, job)
-                if job.alone:
-                    await self._wait_until(lambda: not self._open_tasks)
-            self._supervisor.more_to_come = False
+    async def launch(self) -> None:
+        async with anyio.create_task_group() as helpers:
+            async with anyio.create_task_group() as group:
+                helpers.start_soon(self._supply_probes, group)
+                await self._launch_in_order(group)
+                self._supervisor.no_other_tasks()
+            helpers.cancel_scope.cancel()
+
+    async def _launch_in_order(self, group: TaskGroup) -> None:
+        keeper = self._keeper
+        while job := self._jobs.first:
+            if self._is_timed(job):
+                await self._wait_for_all_slots(job)
+            else:
+                await self._wait_for_first_slot(job)
+            if keeper.is_doubtful:
+                await self._settle_doubt(group)
+            if keeper.is_over or keeper.is_doubtful:
+                return
+            if self._jobs.first is not job:  # It was taken out of turn meanwhile.
+                continue
+            self._open(self._jobs.take_first())
+            if self._is_timed(job):
+                group.start_soon(self._do_whole, job)
+                await self._pace(job.fan_out)
+            else:
+                await self._launch_candidates(group, job)
+            if job.alone:
+                await self._wait_until(lambda: not self._open_tasks)
+
+    async def _settle_doubt(self, group: TaskGroup) -> None:
+        """Find out whether everything fails, or only a block of tasks."""
+        await self._wait_until(lambda: not self._open_tasks)  # Failures come back before answers.
+        if self._keeper.is_doubtful:
+            for _ in range(_OTHER_TASKS_TO_TRY):
+                self._launch_out_of_turn(group)
+            await self._wait_until(lambda: not self._open_tasks)
+
+    async def _supply_probes(self, group: TaskGroup) -> None:
+        """In an outage, start the other tasks with which the endpoint is to be tried."""
+        healths = self._supervisor.health
+        while True:
+            await self._wait_until(lambda: any(health.wants_other_task for health in healths))
+            for health in healths:
+                health.wants_other_task = False
+            self._launch_out_of_turn(group)
+
+    def _launch_out_of_turn(self, group: TaskGroup) -> None:
+        job = None if self._keeper.is_over else self._jobs.take_any()
+        if job is None:
+            return
+        self._open(job)
+        if self._is_timed(job):
+            group.start_soon(self._do_whole, job)
+        else:  # Any of its arms may be the one that is failing.
+            group.start_soon(self._launch_candidates, group, job, max(len(job.pool), 1))
+
+    def _is_timed(self, job: Job) -> bool:
+        return job.alone or self._live_draw is not None
+
+    def _open(self, job: Job) -> None:
+        self._open_tasks += 1
+        if self._is_timed(job):
+            self._throttle.set_aside.take_now(job.fan_out)
+        if (following := self._jobs.first) is None or following.alone:
+            self._supervisor.no_other_tasks()
 
     async def _wait_until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -102,35 +153,50 @@ class Launcher:
         return True
 
     def _has_room(self, calls: int = 1) -> bool:
-        throttle, starting = self._throttle, len(self._ready)
+        throttle, starting = self._throttle, self._starting
         if self._finishing >= throttle.concurrency or not self._supervisor.wants_work(starting):
             return False
         if starting and starting + calls > throttle.concurrency:
             return False
         return throttle.has_room(starting + calls)
 
-    def _is_affordable(self, calls: int) -> bool:
+    def _affordability(self, job: Job, calls: int) -> Callable[[], bool]:
         """Near the limit tasks take turns, so that the last of the money buys whole tasks."""
-        budget = self._throttle.budget
-        if budget is None or not self._open_tasks:
-            return True
-        return budget.affords(self._throttle.load + len(self._ready) + calls)
+        throttle, budget = self._throttle, self._throttle.budget
+        if budget is None:
+            return lambda: True
+        stated: dict[Hashable, Limits] = {
+            (v.Role.GENERATION, arm): self._steps.generation_limits(job.task, arm)
+            for arm in self._steps.evaluation.arm_names or [None]
+        }
+
+        def is_affordable() -> bool:
+            if not self._open_tasks:
+                return True
+            if not (kinds := list(budget.unstated_usd)):
+                return False
+            expected = (budget.expected_usd(kind, stated.get(kind, NO_LIMITS)) for kind in kinds)
+            unreserved = max(throttle.load - len(budget.open), 0) + self._starting + calls
+            return unreserved * max(usd or Decimal(0) for usd in expected) <= budget.left_usd
+
+        return is_affordable
 
     async def _wait_for_first_slot(self, job: Job) -> None:
         throttle = self._throttle
         calls = min(job.fan_out, throttle.concurrency)
-        await self._wait_until(lambda: self._has_room() and self._is_affordable(calls))
+        is_affordable = self._affordability(job, calls)
+        await self._wait_until(lambda: self._has_room() and is_affordable())
         if throttle.rate:
             await throttle.rate.admit(calls)
 
     async def _wait_for_all_slots(self, job: Job) -> None:
         """Whatever waiting can be done before a task's clock starts is not its latency."""
-        throttle = self._throttle
+        throttle, is_affordable = self._throttle, self._affordability(job, job.fan_out)
 
         def fits() -> bool:
             if not self._open_tasks:
                 return throttle.calls.has_room(job.fan_out)
-            if job.alone or not self._is_affordable(job.fan_out):
+            if job.alone or not is_affordable():
                 return False
             return throttle.set_aside.has_room(job.fan_out) and self._has_room(job.fan_out)
 
@@ -139,21 +205,22 @@ class Launcher:
         if throttle.rate:
             await throttle.rate.admit(job.fan_out)
 
-    async def _launch_candidates(self, group: TaskGroup, job: Job) -> None:
+    async def _launch_candidates(self, group: TaskGroup, job: Job, at_once: int = 0) -> None:
+        """The first `at_once` start whether or not there is room."""
         span, candidates = self._keeper.begin(job), self._due(job)
         span.attributes[v.FAN_OUT] = min(job.fan_out, self._throttle.concurrency)
         task = _Begun(span, job, len(candidates) + 1)
         has_waited = False
-        for candidate in candidates:
-            if not self._has_room():
+        for place, candidate in enumerate(candidates):
+            if place >= at_once and not self._has_room():
                 has_waited = True
                 await self._wait_until(self._has_room)
-            if job.over_budget:
+            if job.refusal:
                 task.candidates_left -= 1
                 continue
             queued_ns = span.recorder.now_ns() - span.start_ns if has_waited else 0
-            self._ready.append((task, candidate, queued_ns))
-            self._add_workers(group)
+            self._starting += 1
+            group.start_soon(self._do_candidate, task, candidate, queued_ns)
             has_waited |= await self._pace(1)
         task.candidates_left -= 1
         if not task.candidates_left:
@@ -165,32 +232,22 @@ class Launcher:
         ordered = sorted(job.candidates.values(), key=lambda candidate: candidate.index)
         return [candidate for candidate in ordered if self._steps.has_work(candidate)]
 
-    def _add_workers(self, group: TaskGroup) -> None:
-        """Workers are used again, since starting one costs a tenth as much as recording a call."""
-        if not self._new_workers:
-            self._new_workers = min(len(self._ready), _WORKERS_AT_A_TIME)
-            for _ in range(self._new_workers):
-                group.start_soon(self._work, group)
-
-    async def _work(self, group: TaskGroup) -> None:
-        self._new_workers -= 1
-        while self._ready:
-            task, candidate, queued_ns = self._ready.popleft()
-            self._add_workers(group)
-            await self._draw(task.span, task.job, candidate, queued_ns)
-            task.candidates_left -= 1
-            self._throttle.changes.announce()
-            if not task.candidates_left:
-                await self._finish(task.span, task.job)
+    async def _do_candidate(self, task: _Begun, candidate: Candidate, queued_ns: int) -> None:
+        self._starting -= 1
+        await self._draw(task.span, task.job, candidate, queued_ns)
+        task.candidates_left -= 1
+        self._throttle.changes.announce()
+        if not task.candidates_left:
+            await self._finish(task.span, task.job)
 
     async def _draw(self, span: TaskSpan, job: Job, candidate: Candidate, queued_ns: int) -> None:
         try:
             if candidate.generation.succeeded is None:
-                await self._steps.generate(span, job.task, candidate, queued_ns)
+                await self._steps.generate(span, job, candidate, queued_ns)
                 queued_ns = 0
-            await self._steps.verify(span, job.task, candidate, queued_ns)
+            await self._steps.verify(span, job, candidate, queued_ns)
         except OverBudget as refusal:
-            job.cut_off(span, refusal)
+            job.refusal = refusal
         self._monitor.ended_candidates += 1
 
     async def _draw_together(self, _: Steps, span: TaskSpan, job: Job) -> None:
@@ -198,7 +255,8 @@ class Launcher:
             for candidate in self._due(job):
                 group.start_soon(self._draw, span, job, candidate, 0)
 
-    async def _do_whole(self, job: Job, draw: Draw) -> None:
+    async def _do_whole(self, job: Job) -> None:
+        draw = self._live_draw or self._draw_together
         span = self._keeper.begin(job)
         span.attributes[v.FAN_OUT] = job.fan_out
         pauses = self._supervisor.pauses_over()

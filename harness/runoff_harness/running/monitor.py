@@ -6,11 +6,11 @@ from typing import Final
 
 import anyio
 
-from runoff_harness.calling.jobs import Job
-from runoff_harness.calling.supervisor import Supervisor
+from runoff_harness.calling.candidates import Job
 from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.running.summary import OnProgress, RunProgress
+from runoff_harness.running.supervisor import Supervisor
 from runoff_traces.base.errors import counted
 from runoff_traces.base.findings import MOST_EXAMPLES, Finding, gap, note, warning
 from runoff_traces.format.vocabulary import Outcome
@@ -56,8 +56,8 @@ class Monitor:
 
     def progress(self) -> RunProgress:
         supervisor = self._supervisor
-        spent, oldest = supervisor.spending.so_far(), supervisor.flights.oldest
-        paused = (o.cause for o in supervisor.outages.values() if o.paused_at is not None)
+        spent, oldest = supervisor.spending.so_far(), supervisor.caller.in_flight.oldest
+        paused = (health.failure.summary for health in supervisor.health if health.failure)
         expected_usd: Decimal | None = None
         if self.ended_candidates and spent.known_usd:
             planned = max(self.planned_candidates, self.ended_candidates)
@@ -66,7 +66,7 @@ class Monitor:
             finished_tasks=self.finished_tasks,
             planned_tasks=self.planned_tasks,
             failed_attempts=self.failed_attempts,
-            in_flight=len(supervisor.flights),
+            in_flight=len(supervisor.caller.in_flight),
             concurrency=self._throttle.concurrency,
             spent=spent,
             expected_usd=expected_usd,
@@ -92,9 +92,9 @@ class Monitor:
                 self._lost_examples,
                 fix="`resume=True` makes those calls again, and no others.",
             )
-        outages = self._supervisor.outages.values()
-        if (paused_s := sum(outage.paused_s for outage in outages)) >= 1:
-            pauses = sum(outage.pauses for outage in outages)
+        healths = self._supervisor.health
+        if (paused_s := sum(health.down_s for health in healths)) >= 1:
+            pauses = sum(health.outages for health in healths)
             said = f"The run paused for {paused_s:,.0f} s in all while the endpoint was failing."
             yield note("paused", said, pauses)
         budget = self._throttle.budget

@@ -8,12 +8,11 @@ from typing import Any, NoReturn, cast
 import msgspec
 
 from runoff_exporters.line_file import json_line
-from runoff_harness.calling.candidates import Candidate
-from runoff_harness.calling.jobs import Job
-from runoff_harness.calling.levels import Levels
+from runoff_harness.calling.candidates import Candidate, Job
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.segment import recording
 from runoff_harness.resuming.history import History, check_same_input, is_own_task
+from runoff_harness.running.levels import Levels
 from runoff_harness.running.scheduler import Scheduler
 from runoff_harness.running.summary import OnProgress, RunSummary
 from runoff_harness.spec.evaluation import Evaluation, Task

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from runoff_exporters.line_file import LineFile, json_line
 from runoff_harness.answers.method import check_references
-from runoff_harness.calling.budget import Budget
-from runoff_harness.calling.jobs import Job, Layout, Sampling
-from runoff_harness.calling.levels import Levels
+from runoff_harness.calling.candidates import Job
+from runoff_harness.calling.cost_bounds import CostBounds
 from runoff_harness.recording.extension import TASKS_HASH
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.segment import recording
@@ -20,7 +19,9 @@ from runoff_harness.recording.writer import RunWriter
 from runoff_harness.resuming.fingerprints import Fingerprints
 from runoff_harness.resuming.resume import Remainder, grown_from, spent_before
 from runoff_harness.running.estimate import DryRun, estimate, require_bounds
+from runoff_harness.running.jobs import Layout, Sampling
 from runoff_harness.running.launcher import Draw
+from runoff_harness.running.levels import Levels
 from runoff_harness.running.scheduler import Scheduler
 from runoff_harness.running.summary import OnProgress, RunSummary
 from runoff_harness.spec.arms import for_policy
@@ -30,6 +31,7 @@ from runoff_harness.spec.tasks import Tasks
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import RunError, counted
 from runoff_traces.base.findings import Finding, warning
+from runoff_traces.base.log import Log
 from runoff_traces.format import run_folder
 from runoff_traces.format.run_folder import MANIFEST, Plan, Prompts
 
@@ -128,8 +130,8 @@ async def run(
     checked = _Run(evaluation, tasks, folder, sampling, options)
     evaluation, layout = checked.evaluation, checked.layout
     if (limit_usd := options.max_cost_usd) is not None:
-        budget = Budget(limit_usd, checked.pricing(folder), allow_overshoot=options.allow_overshoot)
-        require_bounds(evaluation, (task for task, _ in tasks), budget)
+        bounds = CostBounds(checked.pricing(folder), Log(), options.allow_overshoot)
+        require_bounds(evaluation, (task for task, _ in tasks), bounds)
     draw: Draw | None = None
     if sampling.policy:
         from runoff_harness.live.task import follow

@@ -8,11 +8,9 @@ import anyio
 
 from runoff_exporters.jaeger import search_link
 from runoff_harness.calling.budget import Budget
-from runoff_harness.calling.caller import Caller
-from runoff_harness.calling.candidates import Steps
-from runoff_harness.calling.jobs import Job
-from runoff_harness.calling.levels import Levels
-from runoff_harness.calling.supervisor import Supervisor
+from runoff_harness.calling.candidates import Job
+from runoff_harness.calling.cost_bounds import CostBounds
+from runoff_harness.calling.steps import Steps
 from runoff_harness.calling.throttle import Throttle
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_harness.grading.labelling import Grader
@@ -22,8 +20,10 @@ from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.recording.writer import RunWriter
 from runoff_harness.running.circuit_breaker import CircuitBreaker
 from runoff_harness.running.launcher import Draw, Launcher
+from runoff_harness.running.levels import Levels
 from runoff_harness.running.monitor import Monitor
 from runoff_harness.running.summary import OnProgress, RunSummary
+from runoff_harness.running.supervisor import Supervisor
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import Options
 from runoff_traces.base.errors import InputError, RunError
@@ -53,13 +53,14 @@ class Scheduler:
         self.budget = None
         if (limit_usd := options.max_cost_usd) is not None:
             writer.pricing.look_up_at_once()
-            self.budget = Budget(limit_usd, writer.pricing, spent_usd, options.allow_overshoot)
+            bounds = CostBounds(writer.pricing, recorder.log, options.allow_overshoot)
+            self.budget = Budget(limit_usd, bounds, spent_usd)
         throttle = Throttle(levels.start, options.rate_limit, levels.burst, self.budget)
         self.supervisor = Supervisor(
             throttle, options, writer.pricing, recorder.log, levels.adaptive
         )
         self.monitor = Monitor(recorder, self.supervisor, throttle)
-        self._steps = Steps(evaluation, Caller(options, throttle, self.supervisor))
+        self._steps = Steps(evaluation, self.supervisor.caller)
         self._grader = evaluation.grade and Grader(
             evaluation.grade, recorder.privacy, recorder.log, writer.quality_scale
         )
@@ -78,9 +79,9 @@ class Scheduler:
             supervisor.spending.price_all()
         try:
             async with anyio.create_task_group() as watchers:
-                watchers.start_soon(supervisor.flights.enforce_timeout)
+                watchers.start_soon(supervisor.caller.in_flight.follow_progress)
                 watchers.start_soon(self.monitor.watch, on_progress)
-                await Launcher(self._steps, supervisor, self.monitor, self).launch(jobs, draw)
+                await Launcher(self._steps, supervisor, self.monitor, self, jobs, draw).launch()
                 watchers.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             leaf = first_leaf(group.subgroup((InputError, KeyboardInterrupt, SystemExit)) or group)
@@ -101,7 +102,8 @@ class Scheduler:
 
     async def finish(self, span: TaskSpan, job: Job) -> None:
         end_ns, candidates = self._recorder.now_ns(), job.candidates.values()
-        if job.over_budget:
+        if job.refusal:  # The task stays unfinished, and no other is begun.
+            self._recorder.stop(str(job.refusal))
             span.end(Outcome.CANCELLED, end_ns)
             return
         answers = {c.id: c.answer for c in candidates if c.answer and c.id not in job.labelled}
@@ -130,7 +132,7 @@ class Scheduler:
     def is_over(self) -> bool:
         is_refused = self.budget is not None and self.budget.refusal is not None
         is_stopped = self._recorder.ended != "finished" or self._problem is not None
-        return is_refused or is_stopped or self.is_doubtful
+        return is_refused or is_stopped
 
     def summary(self) -> RunSummary:
         recorder, writer = self._recorder, self._writer

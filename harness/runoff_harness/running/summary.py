@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from runoff_exporters.delivery import Delivery
-from runoff_harness.calling.spending import Spent
+from runoff_harness.running.spending import Spent
 from runoff_traces.base.documents import Result
 from runoff_traces.base.findings import Finding
 

@@ -1,7 +1,7 @@
 """Answer one request by a policy, within the limits that all requests share."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cache
@@ -12,10 +12,10 @@ import msgspec
 
 from runoff_accounting.prices import Prices, read_prices
 from runoff_harness.calling.budget import Budget, OverBudget
-from runoff_harness.calling.candidates import Steps
-from runoff_harness.calling.jobs import Job
-from runoff_harness.calling.throttle import Throttle
-from runoff_harness.live.task import Followed, fill, follow
+from runoff_harness.calling.candidates import Job
+from runoff_harness.calling.cost_bounds import CostBounds
+from runoff_harness.calling.steps import Steps
+from runoff_harness.live.task import Followed, fill, follow, opening_limits
 from runoff_harness.recording.failures import Failure, first_leaf
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.task_span import TaskSpan
@@ -25,6 +25,7 @@ from runoff_harness.usage.pricing import Pricing
 from runoff_replay.policies.policy import Policy
 from runoff_traces.base.documents import money_text
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.log import Log
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Outcome
 
@@ -85,24 +86,30 @@ def shared_budget(options: Options, pricing: Pricing, shares: int = 1) -> Budget
     if options.max_cost_usd is None:
         return None
     limit_usd = options.max_cost_usd / shares
-    return Budget(limit_usd, pricing, allow_overshoot=options.allow_overshoot, is_service=True)
+    return Budget(limit_usd, CostBounds(pricing, Log(), options.allow_overshoot), is_service=True)
 
 
 @asynccontextmanager
-async def turn(throttle: Throttle, policy: Policy) -> AsyncIterator[None]:
-    """Wait until a request's first calls can all start, so that the wait is not its latency."""
-    async with throttle.admit(policy.fan_out):
-        if throttle.rate:
-            await throttle.rate.admit(policy.opening)
-        yield
+async def turn(steps: Steps, policy: Policy, task: Task) -> AsyncIterator[Job]:
+    """Wait until a request's first calls can all start, so that the wait is not its latency.
 
-
-class _Job(Job):
-    refusal: OverBudget | None = None
-
-    def cut_off(self, span: TaskSpan, refusal: OverBudget) -> None:
-        """Other requests go on, so the recording is not told."""
-        self.over_budget, self.refusal = True, refusal
+    If the budget cannot pay for them all, the job comes at once with its refusal, and makes none.
+    """
+    throttle, job = steps.caller.throttle, Job(task, policy.most_drawn, policy.fan_out)
+    async with AsyncExitStack() as stack:
+        try:
+            if budget := throttle.budget:
+                opening = opening_limits(policy, steps, task)
+                budget.require(opening)
+            await stack.enter_async_context(throttle.admit(policy.fan_out))
+            if budget:
+                stack.callback(budget.release, job.allowance)
+                await budget.hold(job.allowance, opening)
+            if throttle.rate:
+                await throttle.rate.admit(policy.opening)
+        except OverBudget as refusal:
+            job.refusal = refusal
+        yield job
 
 
 class ServedTask(TaskSpan):
@@ -110,16 +117,16 @@ class ServedTask(TaskSpan):
 
     Args:
         recorder: Where it is recorded.
-        task: What is asked.
+        job: What is asked, as `turn` gives it.
         remote: The ids of the trace and the span that it continues.
     """
 
     followed: Followed
     is_pool = False  # It is recorded without its policy, so that any other can be replayed.
 
-    def __init__(self, recorder: Recorder, task: Task, remote: tuple[str, str] | None) -> None:
-        super().__init__(recorder, task, remote=remote)
-        self.job = _Job(task, 0, 0)
+    def __init__(self, recorder: Recorder, job: Job, remote: tuple[str, str] | None) -> None:
+        super().__init__(recorder, job.task, remote=remote)
+        self.job = job
 
     @property
     def failures(self) -> list[Failure]:
@@ -139,7 +146,6 @@ class ServedTask(TaskSpan):
 
         The task's span ends at the answer, so that its duration is what the client waited.
         """
-        self.job.n, self.job.fan_out = policy.most_drawn, policy.fan_out
         self.attributes[v.FAN_OUT] = policy.fan_out
         outcome, end_ns = Outcome.CANCELLED, None
         try:
@@ -148,7 +154,7 @@ class ServedTask(TaskSpan):
             answer = self._answer(end_ns)
             if respond:
                 await respond(answer)
-            if baseline and not self.job.over_budget:
+            if baseline and not self.job.refusal:
                 await self._explore(baseline, steps)
         except* InputError as group:
             outcome = Outcome.FAILED

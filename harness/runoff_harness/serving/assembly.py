@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
-from runoff_harness.answers.extractors import boxed
-from runoff_harness.answers.keys import number_key, prepare, text_key
+from runoff_harness.answers.keys import prepare
 from runoff_harness.calling.caller import Caller
-from runoff_harness.calling.candidates import Steps
-from runoff_harness.calling.concurrency import MOST_CONCURRENCY
+from runoff_harness.calling.steps import Steps
 from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.open_recordings import Leasing
 from runoff_harness.recording.opening import Opening
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service import Rotation, service_recording
 from runoff_harness.recording.writer import Writer
+from runoff_harness.running.concurrency import MOST_CONCURRENCY
 from runoff_harness.serving.answering import pricing_for, shared_budget
 from runoff_harness.serving.app import App
 from runoff_harness.serving.chat import chat_task
@@ -129,7 +128,7 @@ class Settings:
         if self.evaluation.verification_limits:
             limits.append(self.evaluation.verification_limits(chat_task(_ANY_REQUEST), ""))
         for each in limits:
-            if budget and (objection := budget.objection(each)):
+            if budget and (objection := budget.bounds.objection(each)):
                 raise InputError(f"{objection}.")
 
 
@@ -169,8 +168,7 @@ def open_app(settings: Settings) -> Iterator[App]:
             pricing = recording.pricing
         prepare(evaluation.vote_key)
         throttle = _throttle(settings, pricing)
-        is_bare = not _keys_may_wait(evaluation)
-        caller = Caller(options, throttle, runs_user_code=False, in_bare_tasks=is_bare)
+        caller = Caller(options, throttle)
         gateway = Gateway(
             policy=policy,
             draws_pools=settings.draws_pools,
@@ -184,13 +182,6 @@ def open_app(settings: Settings) -> Iterator[App]:
             explore=settings.explore,
         )
         yield App(gateway, settings.client_key)
-
-
-def _keys_may_wait(evaluation: Evaluation) -> bool:
-    """Whether an answer may need algebra before it can vote. That wait must not be cancelled."""
-    if evaluation.vote_key is None:
-        return evaluation.extract is boxed
-    return evaluation.vote_key not in (text_key, number_key)
 
 
 def _throttle(settings: Settings, pricing: Pricing) -> Throttle:

@@ -11,13 +11,14 @@ from functools import cache
 from typing import Any, Final, TypeVar
 from weakref import WeakSet
 
-from anyio import to_thread
+from anyio import create_task_group, to_thread
 from anyio.from_thread import start_blocking_portal
 
 from runoff_harness.calling.caller import Caller
-from runoff_harness.calling.candidates import Steps
 from runoff_harness.calling.pacing import RateLimit
+from runoff_harness.calling.steps import Steps
 from runoff_harness.calling.throttle import Throttle
+from runoff_harness.recording.failures import first_leaf
 from runoff_harness.recording.instrumentation import listening
 from runoff_harness.recording.lag import running_loop
 from runoff_harness.recording.recorder import Recorder
@@ -56,12 +57,22 @@ async def answer(policy: Policy, evaluation: Evaluation, asked: Any, options: Op
             await to_thread.run_sync(pricing.look_up_at_once)
             _ready.add(pricing)
         with _shared_throttle(options, policy.fan_out, pricing) as throttle:
-            async with turn(throttle, policy):
-                request = ServedTask(recorder, task, None)
-                answered = await request.answer(
-                    policy, Steps(evaluation, Caller(options, throttle))
-                )
+            steps = Steps(evaluation, Caller(options, throttle))
+            async with turn(steps, policy, task) as job:
+                request = ServedTask(recorder, job, None)
+                answered = await _answer_with_progress(request, policy, steps)
     _raise_if_at_fault(request, answered)
+    return answered
+
+
+async def _answer_with_progress(request: ServedTask, policy: Policy, steps: Steps) -> Answer:
+    try:
+        async with create_task_group() as group:
+            group.start_soon(steps.caller.in_flight.follow_progress)
+            answered = await request.answer(policy, steps)
+            group.cancel_scope.cancel()
+    except* InputError as errors:
+        raise first_leaf(errors) from None
     return answered
 
 

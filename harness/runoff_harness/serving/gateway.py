@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Final
 
-from runoff_harness.calling.candidates import Steps
+from runoff_harness.calling.steps import Steps
 from runoff_harness.calling.throttle import Throttle
 from runoff_harness.recording.open_recordings import Leasing
 from runoff_harness.serving.answering import Answer, ServedTask, turn
@@ -56,9 +56,9 @@ class Gateway:
         self._check_bound(task)
         self._taken += 1
         try:
-            async with turn(self.throttle, self.policy):
+            async with turn(self.steps, self.policy, task) as job:
                 with self.recording.lease() as recorder:
-                    request = ServedTask(recorder, task, remote)
+                    request = ServedTask(recorder, job, remote)
                     request.is_pool = self.draws_pools
 
                     async def on_answer(answer: Answer) -> None:
@@ -72,7 +72,7 @@ class Gateway:
         if budget := self.throttle.budget:
             for arm in self.policy.all_arms or [None]:
                 limits = self.steps.evaluation.limits_for(task, arm)
-                if limits and budget.objection(limits):
+                if limits and budget.bounds.objection(limits):
                     said = (
                         "This server has a budget, and cannot bound the cost of this request. "
                         "Leave out any images, audio, built-in tools and service tier."
@@ -89,7 +89,7 @@ class Gateway:
         self, request: ServedTask, task: ChatTask, answer: Answer
     ) -> dict[str, Any] | ApiError:
         output = answer.output
-        if answer.abstained and self.fallback:
+        if answer.abstained and self.fallback and not request.job.refusal:
             outputs = (candidate.output for candidate in request.job.candidates.values())
             output = next((output for output in outputs if output is not None), None)
         if output is None:
@@ -115,7 +115,7 @@ def _headers(request: ServedTask, answer: Answer) -> dict[str, str]:
 
 def _why_no_reply(request: ServedTask, task: ChatTask) -> ApiError:
     candidates, failures = request.job.candidates.values(), request.failures
-    if request.job.over_budget:
+    if request.job.refusal:
         said = "This server's budget does not allow the calls for this request."
         return ApiError(429, said, "insufficient_quota", headers=NO_RETRY)
     if len(failures) == len(candidates) or (failures and request.followed.expired):

@@ -1,5 +1,6 @@
 """The most that a request can use, which bounds its cost before it is sent or if it is lost."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
@@ -15,15 +16,29 @@ from runoff_traces.usage.shapes import tier_terms
 # What a chat template may add to a prompt: a default system message, and role markers.
 TEMPLATE_TOKENS: Final = 256
 _TOOL_PROMPT_TOKENS: Final = 1024  # Providers explain the tools to the model in their own words.
-_OUTPUT_LIMITS: Final = (
-    "max_completion_tokens",
-    "max_tokens",
-    "max_output_tokens",
-    "maxOutputTokens",
-    "maxTokens",
-    "num_predict",
-    "n_predict",
+_SETTINGS: Final = ("generationConfig", "inferenceConfig", "options")
+_CHOICES: Final = frozenset({"n", "best_of", "candidateCount", "n_cmpl"})
+_OUTPUT_LIMITS: Final = frozenset(
+    {
+        "max_completion_tokens",
+        "max_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+        "maxOutputTokens",
+        "maxTokens",
+        "num_predict",
+        "n_predict",
+    }
 )
+# By a pattern of an API's URL: the object that holds its token limit, and the limit's names.
+_OWN_LIMITS: Final[dict[re.Pattern[str], tuple[str | None, tuple[str, ...]]]] = {
+    re.compile("/chat/completions$"): (None, ("max_tokens", "max_completion_tokens", "n_predict")),
+    re.compile("enerateContent$"): ("generationConfig", ("maxOutputTokens",)),
+    re.compile("/converse(-stream)?$"): ("inferenceConfig", ("maxTokens",)),
+    re.compile(r"amazon\.nova.*/invoke"): ("inferenceConfig", ("maxTokens", "max_new_tokens")),
+    re.compile("/api/(chat|generate)$"): ("options", ("num_predict",)),
+    re.compile(""): (None, tuple(_OUTPUT_LIMITS)),
+}
 # With any of these, the model reads what the server holds or finds, which the body does not show.
 _HIDDEN_INPUT: Final = frozenset(
     {"previous_response_id", "conversation", "cachedContent", "mcp_servers", "web_search_options"}
@@ -97,8 +112,13 @@ class Limits:
 NO_LIMITS: Final = Limits()
 
 
-def limits_of(body: Mapping[str, Any], size: int | None = None, model: str | None = None) -> Limits:
-    """The limits that a request's JSON body shows, in any provider's form.
+def limits_of(
+    body: Mapping[str, Any],
+    size: int | None = None,
+    model: str | None = None,
+    url: str = "/chat/completions",
+) -> Limits:
+    """The limits that a request's JSON body shows, in the form of the API at `url`.
 
     `size` is its length in bytes, if that is at hand, and `model` one that its URL names. No token
     is shorter than a byte, so the size of a request that holds only text bounds its input.
@@ -108,16 +128,29 @@ def limits_of(body: Mapping[str, Any], size: int | None = None, model: str | Non
         most_input = (size or len(msgspec.json.encode(body))) + TEMPLATE_TOKENS
         if body.get("tools"):
             most_input += _TOOL_PROMPT_TOKENS
-    settings = field(body, "generationConfig", "inferenceConfig", "options") or body
-    most_output = as_count(field(settings, *_OUTPUT_LIMITS))
-    if most_output is not None:
-        choices = as_count(field(settings, "best_of", "n", "candidateCount")) or 1
-        prompts = list_field(body, "prompt")  # The older API takes several, or one as token ids.
-        if prompts and not isinstance(prompts[0], int):
-            choices *= len(prompts)
-        most_output = min(most_output * choices, MAX_TOKENS)
     tier = tier_terms(text_field(body, "service_tier", "speed")).get("service_tier")
-    return Limits(text_field(body, "model") or model, most_input, most_output, tier)
+    return Limits(text_field(body, "model") or model, most_input, _most_output(body, url), tier)
+
+
+def _most_output(body: Mapping[str, Any], url: str) -> int | None:
+    """The API's own limit must be there. Any other can only raise it, as a gateway may obey it."""
+    own, names = next(place for form, place in _OWN_LIMITS.items() if form.search(url))
+    if field(body.get(own) if own else body, *names) is None:
+        return None
+    places = [body, *(body[name] for name in _SETTINGS if isinstance(body.get(name), dict))]
+    most, choices = 0, 1
+    for place in places:
+        for name in _OUTPUT_LIMITS.intersection(place):
+            if place[name] is not None:
+                if (limit := as_count(place[name])) is None:  # -1 asks for no limit.
+                    return None
+                most = max(most, limit)
+        for name in _CHOICES.intersection(place):
+            choices = max(choices, as_count(place[name]) or 1)
+    prompts = list_field(body, "prompt")  # The older API takes several, or one as token ids.
+    if prompts and not isinstance(prompts[0], int):
+        choices *= len(prompts)
+    return min(most * choices, MAX_TOKENS)
 
 
 def _holds_all_its_input(body: Mapping[str, Any]) -> bool:

@@ -54,7 +54,7 @@ class Target(NamedTuple):
         body = parsed(content) if isinstance(content, bytes) else content
         if not isinstance(body, dict):
             return Limits(self.model) if self.certain else None
-        limits = limits_of(body, size, self.model)
+        limits = limits_of(body, size, self.model, self.url)
         if not (self.certain or limits.model):
             return None
         if self.operation == "embeddings":

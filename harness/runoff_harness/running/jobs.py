@@ -1,14 +1,14 @@
 """The work of a run, laid out: its share of the tasks, and then its timing samples."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
-from runoff_harness.calling.budget import OverBudget
-from runoff_harness.calling.candidates import Candidate
-from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.spec.evaluation import Arm, Task
+from runoff_harness.calling.candidates import Job, Pool
+from runoff_harness.spec.evaluation import Arm
 from runoff_harness.spec.options import MAX_N, whole
 from runoff_harness.spec.tasks import Tasks
 from runoff_traces.base.errors import InputError
@@ -19,48 +19,7 @@ if TYPE_CHECKING:
 
 TIMING_TASKS: Final = 20
 _MOST_SHARDS: Final = 1_000_000
-
-Pool = Mapping[str | None, int]  # How many candidates each arm has. An only arm may have no name.
-
-
-@dataclass(slots=True)
-class Job:
-    """One task to be done."""
-
-    task: Task  # As the evaluation's functions see it.
-    n: int
-    fan_out: int
-    pool: Pool = field(default_factory=dict)  # Empty where a policy chooses what to draw.
-    recorded_as: Task | None = None  # Where that differs, as a timing sample's id and split do.
-    alone: bool = False  # Its candidates start together, and nothing else runs meanwhile.
-    reference: Any = None
-    candidates: dict[int, Candidate] = field(default_factory=dict)  # By launch index.
-    labelled: frozenset[str] = frozenset()
-    failed_before: bool = False
-    over_budget: bool = False
-
-    @property
-    def id(self) -> str:
-        return (self.recorded_as or self.task).id
-
-    def missing(self) -> Iterator[tuple[int, str | None, int]]:
-        """The launch index, arm and number of each candidate that is yet to begin, arms in turn."""
-        begun = {
-            (c.arm, c.index if c.number is None else c.number) for c in self.candidates.values()
-        }
-        taken, index = set(self.candidates), 0
-        for number in range(max(self.pool.values(), default=0)):
-            for arm, n in self.pool.items():
-                if number < n and (arm, number) not in begun:
-                    while index in taken:
-                        index += 1
-                    yield index, arm, number
-                    index += 1
-
-    def cut_off(self, span: TaskSpan, refusal: OverBudget) -> None:
-        """One of its calls was not allowed. The task stays unfinished, and no other is admitted."""
-        self.over_budget = True
-        span.recorder.stop(str(refusal))
+_LOOK_AHEAD: Final = 1024
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,6 +86,34 @@ class Layout:
                     name = task.id if arm is None else f"{task.id}@{arm}"
                     sample = replace(task, id=f"{name}@fan-out-{fan_out}", split=Split.TIMING.value)
                     yield Job(task, fan_out, fan_out, {arm: fan_out}, sample, alone=True)
+
+
+class JobQueue:
+    """The jobs that have not begun. They are read only as they are needed."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._unread = iter(jobs)
+        self._read: deque[Job] = deque()
+        self._chance = random.Random(0)
+
+    @property
+    def first(self) -> Job | None:
+        if not self._read:
+            self._read.extend(islice(self._unread, 1))
+        return self._read[0] if self._read else None
+
+    def take_first(self) -> Job:
+        return self._read.popleft()
+
+    def take_any(self) -> Job | None:
+        """A job from further on, as neighbours are often alike. It is never a timing sample."""
+        self._read.extend(islice(self._unread, _LOOK_AHEAD - len(self._read)))
+        places = [place for place, job in enumerate(self._read) if not job.alone]
+        if not places:
+            return None
+        job = self._read[place := self._chance.choice(places)]
+        del self._read[place]
+        return job
 
 
 def _pool(arms: Sequence[Arm], n: int | None) -> Pool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final
 
-from runoff_harness.calling.concurrency import MOST_CONCURRENCY, Concurrency
+from runoff_harness.running.concurrency import MOST_CONCURRENCY, Concurrency
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import DEFAULT_CONCURRENCY, Options
 from runoff_traces.base.errors import InputError
