@@ -12,6 +12,7 @@ from decimal import Decimal
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any, Final
 
+from runoff_accounting.model_names import bedrock_id, without_region_and_version
 from runoff_accounting.prices import Prices
 from runoff_accounting.rates import FEES, TOKEN_RATES, ModelPrice, Tier, TieredRates
 from runoff_traces.base.documents import money_text
@@ -66,6 +67,8 @@ def _price(
     from genai_prices.data import providers  # Takes a quarter of a second.
 
     name = model.lower().removeprefix("models/")
+    if on_bedrock := bedrock_id(name):
+        name, base_url, provider = on_bedrock, None, "aws"
     seller = _seller(providers, name, base_url, provider)
     entry = seller.find_model(name, all_providers=providers) if seller else None
     if seller is None or entry is None or not _is_named(entry, name, date):
@@ -126,6 +129,9 @@ def _is_only_published(name: str) -> bool:
 def _is_named(entry: "listed.ModelInfo", name: str, today: datetime.date) -> bool:
     """Whether the entry spells out this name, or the family of which it is a snapshot."""
     spellings = {spelling.lower() for spelling in (entry.id, *_literals(entry.match))}
+    if bedrock_id(name):  # The entry was found by the whole id, so its region is right.
+        name = without_region_and_version(name)
+        spellings = set(map(without_region_and_version, spellings))
     if name in spellings:
         return True
     snapshot = _SNAPSHOT.fullmatch(name)
@@ -151,7 +157,7 @@ def _tiered(rates: "listed.ModelPrice") -> dict[str, Any]:
 
 
 def _cliffs(rates: "listed.ModelPrice") -> list[int]:
-    tiered = (getattr(getattr(rates, key), "tiers", ()) for key in _RATES.values())
+    tiered = (getattr(getattr(rates, key, None), "tiers", ()) for key in _RATES.values())
     return sorted({tier.start for tiers in tiered for tier in tiers})
 
 
@@ -164,4 +170,4 @@ def _rates_above(rates: "listed.ModelPrice", input_tokens: int) -> dict[str, Any
         reached = [tier.price for tier in rate.tiers if tier.start <= input_tokens]
         return money_text(reached[-1] if reached else rate.base)
 
-    return {ours: text(getattr(rates, theirs)) for ours, theirs in _RATES.items()}
+    return {ours: text(getattr(rates, theirs, None)) for ours, theirs in _RATES.items()}

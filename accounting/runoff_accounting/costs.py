@@ -1,23 +1,34 @@
 """A cost for each call: what is known to have been spent, and the most that may have been."""
 
 from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Annotated, Final, NamedTuple
 
+import msgspec
 import polars as pl
 
 from runoff_accounting.prices import Schedule, Tariff
 from runoff_accounting.rates import FEES, TOKEN_RATES, Card, charge
+from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.service_tiers import DEARER_TIERS
+from runoff_traces.format.vocabulary import MAX_TOKENS, USAGE_OTHER
 from runoff_traces.tables.schema import EXTRA_COLUMNS, IS_FREE, MONEY, TOKEN_COLUMNS
+from runoff_traces.usage.figures import OTHER
 
-_PRICED_BY: Final = ("priced_as", "requested_model", "priced_tier")
-_MAY_LACK_RATES: Final = ("priced_tier", "summed_requests", "surcharged")
+# Two of the things that `missing_rate` may name.
+SIZE_OF_REQUESTS: Final = "the size of each request"
+RATE_OF_OTHER: Final = "a rate for the count"
+
+_PRICED_BY: Final = ("priced_as", "requested_model", "priced_tier", "period")
+_MAY_LACK_RATES: Final = ("priced_tier", "other_lacking", "surcharged")
 _SIDES: Final = ("input_tokens", "output_tokens")
 _MODEL: Final = pl.coalesce("requested_model", "model")
 _UNITS: Final = pl.Int128()
 _ZERO: Final = pl.lit(0, _UNITS)
 _NOTHING: Final = pl.lit(None, pl.String)
+_IS_SUM: Final = pl.col("summed_requests").fill_null(1) != 1
+_Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
+_TOO_MANY_DIGITS: Final = "The total cost needs over 35 digits. Give the prices fewer decimals."
 _LARGEST_SUM: Final = 10**35  # Of one slice. Polars' integers wrap silently at about 1.7e38.
 
 
@@ -65,9 +76,12 @@ def priced(
     """
     like = largest_counts(calls) if like is None else like
     extras = [name for name in EXTRA_COLUMNS if calls[name].count() or like[f"like_{name}"].count()]
-    calls = _with_ceilings(calls, like, extras)
+    period = pl.coalesce(pl.col("price_file", "day").cast(pl.String))
+    calls = _with_ceilings(calls, like, extras).with_columns(
+        period=period if tariff and tariff.periods else _NOTHING
+    )
     rates = _RatesByCall(calls, tariff)
-    calls = _with_known(calls, rates, extras)
+    calls = _with_known(_with_other_counts(calls, tariff), rates, extras)
     if tariff and calls["stated_cost_usd"].count():
         calls = _with_stated(calls, tariff)
     if calls["cost_known"].all():
@@ -107,8 +121,8 @@ class _RatesByCall:
         if tariff and calls.height:
             kinds = calls.select(_PRICED_BY).unique()
             self._schedules = [
-                tariff.schedule(model, requested, service_tier=tier)
-                for model, requested, tier in kinds.iter_rows()
+                tariff.schedule(model, requested, service_tier=tier, period=period)
+                for model, requested, tier, period in kinds.iter_rows()
             ]
             _refuse_overflow(calls, self._schedules)
             if len(self._schedules) > 1:
@@ -119,6 +133,7 @@ class _RatesByCall:
                     nulls_equal=True,
                     maintain_order="left",
                 )["index"]
+        self.has_tiers = any(len(schedule.cards) > 1 for schedule in self._schedules)
         self.is_floor = self._spread([s.is_floor for s in self._schedules], pl.Boolean())
         self.is_ceiling = self._spread([s.is_ceiling for s in self._schedules], pl.Boolean())
 
@@ -156,29 +171,60 @@ def _used(extras: Sequence[str]) -> dict[str, pl.Expr]:
     return used | {"input_tokens": pl.max_horizontal(used["input_tokens"], cached)}
 
 
+def _with_other_counts(calls: pl.DataFrame, tariff: Tariff | None) -> pl.DataFrame:
+    """Add what the counts that Runoff does not know cost, and the names of those without a rate."""
+    if tariff is None or not calls["other_counts"].count():
+        return calls.with_columns(other_units=_ZERO, other_lacking=_NOTHING)
+    kinds = calls.select(*_PRICED_BY, "other_counts").drop_nulls("other_counts").unique()
+    units, lacking = [], []
+    for model, requested, tier, period, text in kinds.iter_rows():
+        cards = tariff.schedule(model, requested, service_tier=tier, period=period).cards
+        adds = cards[0].adds if cards else {}
+        counts = decode(text.encode(), dict[str, _Count], f"the attribute {USAGE_OTHER}")
+        units.append(sum(count * adds.get(OTHER + name, 0) for name, count in counts.items()))
+        unrated = [f"{RATE_OF_OTHER} {name}" for name in counts if OTHER + name not in adds]
+        lacking.append(", ".join(unrated) if cards and unrated else None)
+    if max(units) * calls.height > _LARGEST_SUM:
+        raise InputError(_TOO_MANY_DIGITS)
+    found = kinds.with_columns(
+        other_units=pl.Series(units, dtype=_UNITS),
+        other_lacking=pl.Series(lacking, dtype=pl.String),
+    )
+    calls = calls.join(found, on=kinds.columns, how="left", nulls_equal=True, maintain_order="left")
+    return calls.with_columns(pl.col("other_units").fill_null(0))
+
+
+def _longest(input_tokens: pl.Expr) -> pl.Expr:
+    """The most input that any one of a call's requests had."""
+    return pl.min_horizontal(input_tokens, pl.when(_IS_SUM).then("max_input_tokens"))
+
+
 def _with_known(calls: pl.DataFrame, rates: _RatesByCall, extras: Sequence[str]) -> pl.DataFrame:
     used = _used(extras)
-    is_sum = pl.col("summed_requests").fill_null(1) > 1
+    longest = _longest(used["input_tokens"])
     known = pl.lit(None, _UNITS)
     lacks = [_NOTHING]
     for number, level in enumerate(rates.levels()):
-        is_reached = (used["input_tokens"] > level.above_input_tokens).fill_null(False)
+        is_reached = (longest > level.above_input_tokens).fill_null(False)
         # Of several requests that were added up, none may have been long enough for this tier.
-        is_unsure = is_sum if number else pl.lit(False)
+        is_unsure = _IS_SUM if number else pl.lit(False)
         known = pl.when(is_reached & ~is_unsure).then(level.charge(used)).otherwise(known)
         lacks = [pl.when(~is_reached).then(lack) for lack in lacks]
         lacks += [pl.when(is_reached).then(lack) for lack in level.lacking(used)]
-        lacks.append(pl.when(is_reached & is_unsure).then(pl.lit("the size of each request")))
+        lacks.append(pl.when(is_reached & is_unsure).then(pl.lit(SIZE_OF_REQUESTS)))
+    lacks.append(pl.col("other_lacking"))
     is_surcharged = pl.col("surcharged").fill_null(False)
     tier = pl.format("rates for the service tier {}", "priced_tier")
     lacks.append(pl.when(~(rates.is_floor & rates.is_ceiling)).then(tier))
     lacks.append(pl.when(is_surcharged).then(pl.lit("a charge that the reply does not count")))
     is_free = pl.col("usage_known") & (pl.sum_horizontal(used.values()) == 0) & ~is_surcharged
     may_lack = extras or any(calls[name].count() for name in _MAY_LACK_RATES)
+    may_lack = may_lack or (rates.has_tiers and calls["summed_requests"].count())
     lacked = pl.concat_str(lacks, separator=", ", ignore_nulls=True).replace("", None)
     has_known = pl.col("known_units").is_not_null()
     return calls.with_columns(
-        known_units=known, missing_rate=pl.when(~is_free).then(lacked) if may_lack else _NOTHING
+        known_units=known + pl.col("other_units"),
+        missing_rate=pl.when(~is_free).then(lacked) if may_lack else _NOTHING,
     ).with_columns(
         has_price=has_known | is_free,
         cost_known=is_free | (has_known & pl.col("usage_known") & pl.col("missing_rate").is_null()),
@@ -207,12 +253,16 @@ def _bound(rates: _RatesByCall, extras: Sequence[str], of_role: Sequence[pl.Expr
     most |= {side: pl.col(f"most_{side}").cast(_UNITS) for side in _SIDES}
     costs = [pl.lit(None, _UNITS), *of_role]
     is_bounded = rates.is_ceiling & ~pl.col("surcharged").fill_null(False)
+    is_bounded &= pl.col("other_lacking").is_null()
+    longest = (
+        pl.when("usage_known").then(_longest(most["input_tokens"])).otherwise(most["input_tokens"])
+    )
     for level, dearest in zip(rates.levels(), rates.levels(dearest=True), strict=True):
-        may_reach = (most["input_tokens"] > level.above_input_tokens).fill_null(False)
+        may_reach = (longest > level.above_input_tokens).fill_null(False)
         cost = pl.when("usage_known").then(level.charge(used)).otherwise(dearest.charge(most))
         costs.append(pl.when(may_reach).then(cost))
         is_bounded &= ~may_reach | pl.coalesce(_NOTHING, *level.lacking(most)).is_null()
-    return pl.when(is_bounded).then(pl.max_horizontal(costs))
+    return pl.when(is_bounded).then(pl.max_horizontal(costs) + pl.col("other_units"))
 
 
 def _with_ceilings(calls: pl.DataFrame, like: pl.DataFrame, extras: Sequence[str]) -> pl.DataFrame:
@@ -275,4 +325,4 @@ def _refuse_overflow(calls: pl.DataFrame, schedules: Sequence[Schedule]) -> None
     total = calls.select(pl.sum_horizontal(counts.sum())).item()
     cards = (card for schedule in schedules for card in schedule.cards)
     if total * max((max(card.adds.values()) for card in cards), default=0) > _LARGEST_SUM:
-        raise InputError("The total cost needs over 35 digits. Give the prices fewer decimals.")
+        raise InputError(_TOO_MANY_DIGITS)

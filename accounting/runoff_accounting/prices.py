@@ -10,6 +10,7 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 
 import msgspec
 
+from runoff_accounting.model_names import best_name_first
 from runoff_accounting.rates import EXACT, Card, ModelPrice, TieredRates, charge, decimals_of
 from runoff_traces.base.documents import check_version, decode, money_text
 from runoff_traces.base.errors import InputError, listed
@@ -60,33 +61,54 @@ class Cost(msgspec.Struct, frozen=True, gc=False):
 class Tariff:
     """Prices as integers, so that sums are exact and fit in a table."""
 
-    def __init__(self, prices: Prices, scale: int = 6, findings: Sequence[Finding] = ()) -> None:
-        """`scale` is the fewest decimals that a unit may have, so that stated costs fit too."""
+    def __init__(
+        self,
+        prices: Prices,
+        scale: int = 6,
+        findings: Sequence[Finding] = (),
+        periods: Mapping[str, Prices] | None = None,
+    ) -> None:
+        """`scale` is the fewest decimals that a unit may have, so that stated costs fit too.
+
+        `periods` are other prices that held for some calls, by those calls' price file or day.
+        """
         self.prices = prices
         self.findings = tuple(findings)  # What was assumed in choosing these prices.
-        rates = (rate for price in prices.models.values() for rate in price.every_rate())
+        self.periods = dict(periods or {})
+        every: dict[str | None, Prices] = {None: prices}
+        every.update(self.periods.items())
+        models = [price for each in every.values() for price in each.models.values()]
+        rates = (rate for price in models for rate in price.every_rate())
         self.scale = max(scale, 6 + max(map(decimals_of, rates), default=0))
         self._schedules: dict[object, Schedule] = {}
-        self._cards = {model: self._cards_by_tier(price) for model, price in prices.models.items()}
+        self._cards = {
+            period: {model: self._cards_by_tier(price) for model, price in each.models.items()}
+            for period, each in every.items()
+        }
 
-    def schedule(self, *names: str | None, service_tier: str | None = None) -> Schedule:
+    def schedule(
+        self, *names: str | None, service_tier: str | None = None, period: str | None = None
+    ) -> Schedule:
         """That of the first of a model's names that has a price, or else of a plainer name."""
-        key = (names, service_tier)
+        key = (names, service_tier, period)
         if len(self._schedules) > _MOST_REMEMBERED:
             self._schedules.clear()
         if (schedule := self._schedules.get(key)) is None:
-            schedule = self._schedules[key] = self._schedule(names, service_tier)
+            schedule = self._schedules[key] = self._schedule(names, service_tier, period)
         return schedule
 
-    def _schedule(self, names: Sequence[str | None], service_tier: str | None) -> Schedule:
-        given = [name for name in names if name]
+    def _schedule(
+        self, names: Sequence[str | None], service_tier: str | None, period: str | None
+    ) -> Schedule:
+        given = best_name_first(names)
         undated = [re.sub(MODEL_DATE, "", name) for name in given]
-        for name in [*given, *undated, ANY_MODEL]:
-            if by_tier := self._cards.get(name):
-                tier = None if service_tier in STANDARD_TIERS else service_tier
-                if tier in by_tier:
-                    return Schedule(by_tier[tier])
-                return Schedule(by_tier[None], tier in DEARER_TIERS, tier in CHEAPER_TIERS)
+        for cards in (self._cards.get(period, {}), self._cards[None]):
+            for name in [*given, *undated, ANY_MODEL]:
+                if by_tier := cards.get(name):
+                    tier = None if service_tier in STANDARD_TIERS else service_tier
+                    if tier in by_tier:
+                        return Schedule(by_tier[tier])
+                    return Schedule(by_tier[None], tier in DEARER_TIERS, tier in CHEAPER_TIERS)
         return Schedule()
 
     def usd(self, units: int) -> Decimal:
@@ -98,14 +120,15 @@ class Tariff:
         counts: Mapping[str, int],
         service_tier: str | None = None,
         is_sum: bool = False,
+        longest: int | None = None,
     ) -> Cost | None:
         """The cost of one call, or None if its model has no price.
 
         `counts` are named as the columns of CALLS are. If they are the sum of several requests,
-        nothing says which of those were long enough for a higher tier.
+        nothing but the input of the `longest` says which of them reached a higher tier.
         """
         schedule = self.schedule(*names, service_tier=service_tier)
-        reached = _reached(schedule, counts["input_tokens"])
+        reached = _reached(schedule, longest if is_sum and longest else counts["input_tokens"])
         if not reached:
             return None
         if not schedule.is_floor:
@@ -165,19 +188,31 @@ def read_prices(path: Path) -> Prices:
     return parse_prices(read_bytes(path), path)
 
 
+def agree(files: Sequence[Prices]) -> bool:
+    """Whether no model has two prices in these files."""
+    models = _joint_models(files)
+    return not any(
+        prices.price_provenance != files[0].price_provenance
+        or changed_models(prices, models)
+        or (ANY_MODEL in models and prices.models.keys() != models.keys())
+        for prices in files
+    )
+
+
+def _joint_models(files: Sequence[Prices]) -> dict[str, ModelPrice]:
+    by_version = sorted(files, key=lambda prices: prices.format_version)
+    return {name: price for prices in by_version for name, price in prices.models.items()}
+
+
 def merged(files: Mapping[str, Prices]) -> Prices:
     """Several sources' prices as one, with the oldest date. Raises InputError if they disagree."""
-    oldest = min(files.values(), key=lambda prices: prices.price_date)
-    by_version = sorted(files.values(), key=lambda prices: prices.format_version)
-    models = {name: price for prices in by_version for name, price in prices.models.items()}
-    for prices in files.values():
-        if (
-            prices.price_provenance != oldest.price_provenance
-            or changed_models(prices, models)
-            or (ANY_MODEL in models and prices.models.keys() != models.keys())
-        ):
-            raise InputError(f"{listed(files)}: their prices differ. Choose a file with `prices`.")
-    return msgspec.structs.replace(oldest, format_version=FORMAT_VERSION, models=models)
+    every = list(files.values())
+    if not agree(every):
+        raise InputError(f"{listed(files)}: their prices differ. Choose a file with `prices`.")
+    oldest = min(every, key=lambda prices: prices.price_date)
+    return msgspec.structs.replace(
+        oldest, format_version=FORMAT_VERSION, models=_joint_models(every)
+    )
 
 
 def changed_models(earlier: Prices, later: Mapping[str, ModelPrice]) -> list[str]:

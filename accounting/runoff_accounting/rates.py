@@ -6,6 +6,8 @@ from typing import Annotated, Any, Final, NamedTuple, TypeVar
 
 import msgspec
 
+from runoff_traces.usage.figures import OTHER
+
 MAX_DECIMALS: Final = 20
 MAX_RATE: Final = Decimal(1_000_000)
 
@@ -19,6 +21,7 @@ TOKEN_RATES: Final = {
     "cache_write_tokens": "cache_write_per_million",
     "output_tokens": "output_per_million",
     "cache_write_1h_tokens": "cache_write_1h_per_million",
+    "cache_write_12h_tokens": "cache_write_12h_per_million",
     "input_audio_tokens": "input_audio_per_million",
     "cache_audio_read_tokens": "cache_audio_read_per_million",
     "input_image_tokens": "input_image_per_million",
@@ -34,12 +37,14 @@ FEES: Final = {
     "storage_searches": "storage_searches_per_thousand",
     "code_executions": "code_executions_per_thousand",
 }
+_LONG_WRITES: Final = ("cache_write_1h_tokens", "cache_write_12h_tokens")
 _OF_TEXT: Final = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
 # The wider counts that each count is a part of. A token is in all of them at once.
 _PART_OF: Final = {
     "cache_read_tokens": ("input_tokens",),
     "cache_write_tokens": ("input_tokens",),
     "cache_write_1h_tokens": ("input_tokens", "cache_write_tokens"),
+    "cache_write_12h_tokens": ("input_tokens", "cache_write_tokens"),
     "input_audio_tokens": ("input_tokens",),
     "cache_audio_read_tokens": ("input_tokens", "cache_read_tokens", "input_audio_tokens"),
     "input_image_tokens": ("input_tokens",),
@@ -71,6 +76,7 @@ class Rates(
     cache_write_per_million: str | int | None = None
     output_per_million: str | int
     cache_write_1h_per_million: str | int | None = None
+    cache_write_12h_per_million: str | int | None = None
     input_audio_per_million: str | int | None = None
     cache_audio_read_per_million: str | int | None = None
     input_image_per_million: str | int | None = None
@@ -116,8 +122,17 @@ class TieredRates(Rates, frozen=True, kw_only=True):
 class ModelPrice(TieredRates, frozen=True, kw_only=True):
     service_tiers: dict[str, TieredRates] = {}  # By the reply's word, such as priority or flex.
     matched_model: str | None = None  # The catalogue entry that these rates were frozen from.
+    other_per_million: dict[str, str | int] = {}  # What each count that Runoff does not know adds.
+
+    def __post_init__(self) -> None:
+        self.per_million()
+        self.other_rates()
+
+    def other_rates(self) -> dict[str, Decimal]:
+        return {OTHER + name: _rate(text) for name, text in self.other_per_million.items()}
 
     def every_rate(self) -> Iterator[Decimal]:
+        yield from self.other_rates().values()
         for tiered in (self, *self.service_tiers.values()):
             for _, rates in tiered.by_size():
                 yield from rates.per_million().values()
@@ -155,17 +170,18 @@ class Card(NamedTuple):
         for kind in ("image", "video"):
             if not adds[f"input_{kind}_tokens"]:
                 adds.setdefault(f"cache_{kind}_read_tokens", 0)
+        for count, rate in model.other_rates().items():
+            adds[count] = int(rate.scaleb(decimals, EXACT))
         return cls(above, adds)
 
     def dearest(self) -> "Card":
         """For a call whose caching is unknown: every token at the highest rate that it may have."""
         write = self.adds["cache_write_tokens"]
-        long_write = write + self.adds.get("cache_write_1h_tokens", 0)
+        long_write = write + max(self.adds.get(count, 0) for count in _LONG_WRITES)
         adds = {count: max(units, 0) for count, units in self.adds.items()}
         adds["input_tokens"] += max(0, self.adds["cache_read_tokens"], write, long_write)
         adds.update(cache_read_tokens=0, cache_write_tokens=0)
-        if "cache_write_1h_tokens" in adds:
-            adds["cache_write_1h_tokens"] = 0
+        adds.update((count, 0) for count in _LONG_WRITES if count in adds)
         return Card(self.above_input_tokens, adds)
 
 

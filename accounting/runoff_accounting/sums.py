@@ -15,20 +15,25 @@ SHARES: Final = {
     "failed_call_cost_usd": pl.col("outcome").is_in([Outcome.FAILED.value, Outcome.TIMEOUT.value]),
     "cancelled_call_cost_usd": pl.col("outcome") == Outcome.CANCELLED,
 }
+# A further choice of a reply is a candidate of its own, but no further call.
+_IS_SHARED: Final = pl.col("usage_shared").fill_null(False)
 _CALL_COUNTS: Final = ("call_count", "unknown_usage_calls", "rejected_calls", "cached_calls")
 COUNTS: Final = _CALL_COUNTS + TOKEN_COLUMNS
 _KINDS: Final = ("role", "model", "arm", "outcome", "usage_provenance", "by")
 # Sums over calls, which can be summed again. A token count is null if no call reported it.
 ADDED: Final = (
     pl.col(_CALL_COUNTS).sum(),
-    pl.col("unpriced_calls", "unknown_cost_calls", "known_units").sum(),
+    pl.col("unpriced_calls", "unknown_cost_calls", "shared_replies", "known_units").sum(),
     pl.when(pl.col(TOKEN_COLUMNS).count() > 0).then(pl.col(TOKEN_COLUMNS).sum()),
 )
 ADDED_FOR_TOTALS: Final = (
     *ADDED,
     pl.col("unbounded_calls", "bound_assumed", "bound_units").sum(),
 )
-KNOWN: Final = pl.when(pl.col("unpriced_calls") < pl.col("call_count")).then("known_units")
+_IS_ONLY_SHARED: Final = (pl.col("call_count") == 0) & (pl.col("shared_replies") > 0)
+KNOWN: Final = pl.when((pl.col("unpriced_calls") < pl.col("call_count")) | _IS_ONLY_SHARED).then(
+    "known_units"
+)
 IN_FULL: Final = pl.when(unknown_cost_calls=0).then("known_units")
 
 
@@ -48,10 +53,11 @@ def slice_sums(
     else:
         calls = calls.with_columns(by=pl.lit(None, pl.String))
     calls = calls.with_columns(
-        call_count=pl.lit(1, pl.UInt32),
+        call_count=~_IS_SHARED,
+        shared_replies=_IS_SHARED,
         unknown_usage_calls=~pl.col("usage_known"),
-        rejected_calls=pl.col("rejected").fill_null(False),
-        cached_calls=pl.col("cached").fill_null(False),
+        rejected_calls=pl.col("rejected").fill_null(False) & ~_IS_SHARED,
+        cached_calls=pl.col("cached").fill_null(False) & ~_IS_SHARED,
         unpriced_calls=~pl.col("has_price"),
         unknown_cost_calls=~pl.col("cost_known"),
         unbounded_calls=pl.col("bound_units").is_null(),
@@ -71,7 +77,7 @@ def _by_task(tasks: pl.DataFrame, calls: pl.DataFrame, tariff: Tariff | None) ->
     """A task's amounts are null unless they are known in full, but for `known_cost_usd`."""
     units, zero = pl.when("cost_known").then("known_units"), pl.lit(0, pl.Int128)
     terms = {
-        "summed_call_ms": pl.when("rescored")
+        "summed_call_ms": pl.when(pl.col("rescored") | _IS_SHARED)
         .then(0)
         .otherwise(pl.col("end_ms") - pl.col("start_ms")),
         "queue_wait_ms": pl.col("queue_wait_ms"),

@@ -5,6 +5,7 @@ from typing import Final
 
 import polars as pl
 
+from runoff_accounting.costs import RATE_OF_OTHER, SIZE_OF_REQUESTS
 from runoff_accounting.prices import Tariff
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.findings import Finding, gap, note, warning
@@ -49,9 +50,16 @@ def unknown_costs(
     if len(reasons := unknown["missing_rate"].drop_nulls()):
         names = sorted({name for listing in reasons.unique() for name in listing.split(", ")})
         said = f"To price {counted(len(reasons), 'call')} exactly, Runoff lacks {listed(names)}."
-        yield gap(
-            "no_rate", said, len(reasons), names, "Rates can be given in a file for `prices`."
-        )
+        yield gap("no_rate", said, len(reasons), names, " ".join(_ways_to_price(names)))
+
+
+def _ways_to_price(lacking: list[str]) -> Iterator[str]:
+    if SIZE_OF_REQUESTS in lacking:
+        yield 'In a table, the column "requests" says how many requests a row adds up.'
+    if lacking != [SIZE_OF_REQUESTS]:
+        yield "Rates can be given in a file for `prices`."
+    if any(name.startswith(RATE_OF_OTHER) for name in lacking):
+        yield 'Put a count that Runoff does not know under "other_per_million", at "0" if free.'
 
 
 def cut_off_replies(recording: Recording) -> pl.DataFrame:

@@ -41,6 +41,7 @@ _OF_CALL: Final = {
     v.REJECTED: "rejected",
     v.CACHED: "cached",
     v.USAGE_SUMMED: "summed_requests",
+    v.USAGE_OTHER: "other_counts",
     v.USAGE_SHARED: "usage_shared",
     v.USAGE_SURCHARGED: "surcharged",
     v.COST_USD: "cost_usd",

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runoff
-from tests.traces.build import attempt, span, task, usage, write
+from tests.traces.build import attempt, lines, span, task, usage, write
 
 CHAT = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "m"}
 
@@ -165,3 +165,32 @@ def test_a_library_that_leaves_cached_tokens_out_of_input_does_so_on_every_span(
 def test_a_negative_limit_is_no_limit(tmp_path):
     spans = [span(attributes=usage(10, 1) | {"gen_ai.request.max_tokens": -1})]
     assert runoff.load(write(tmp_path, spans)).calls["max_output_tokens"].to_list() == [None]
+
+
+def by_libraries(folder, **libraries):
+    path = folder / "spans.jsonl"
+    path.write_text("".join(lines(spans, scope=name) for name, spans in libraries.items()))
+    return runoff.load(path).calls
+
+
+def test_two_libraries_that_report_each_request_side_by_side_count_it_once(tmp_path):
+    root = span(None, 0, 99)
+    outer = [span(root, start, start + 20, usage(100, 10)) for start in (0, 1, 2, 50)]
+    inner = [span(root, start, start + 18, usage(100, 10, cached=60)) for start in (3, 4, 5, 51)]
+    calls = by_libraries(tmp_path, langchain=[root, *outer], openai=inner)
+    assert calls.select("input_tokens", "cache_read_tokens").rows() == [(100, 60)] * 4
+
+
+@pytest.mark.parametrize(
+    ("start", "other"),
+    [
+        (20, usage(100, 10)),
+        (1, usage(100, 11)),
+        (1, usage(100, 10, model="another")),
+        (1, usage(100, 10) | {"gen_ai.response.id": "b"}),
+    ],
+)
+def test_two_libraries_requests_that_differ_in_anything_are_two(tmp_path, start, other):
+    root = span(None, 0, 99)
+    first = span(root, 0, 20, usage(100, 10) | {"gen_ai.response.id": "a"})
+    assert len(by_libraries(tmp_path, a=[root, first], b=[span(root, start, 30, other)])) == 2

@@ -11,9 +11,10 @@ from runoff_traces.usage.counts import as_dollars
 # Cloudflare's AI Gateway, Helicone and Portkey say in these whether their cache answered.
 _CACHE_HEADERS: Final = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status")
 _COST_HEADER: Final = "x-litellm-response-cost"
+_CACHE_KEY_HEADER: Final = "x-litellm-cache-key"  # LiteLLM's proxy sends it only with a hit.
+_OTHERS: Final = ("content-type", "retry-after", "retry-after-ms")
 _TELLING: Final = frozenset(
-    name.encode()
-    for name in (*_CACHE_HEADERS, _COST_HEADER, "content-type", "retry-after", "retry-after-ms")
+    name.encode() for name in (*_CACHE_HEADERS, _COST_HEADER, _CACHE_KEY_HEADER, *_OTHERS)
 )
 
 
@@ -34,7 +35,7 @@ def header_terms(headers: Mapping[str, str]) -> dict[str, Any]:
     # LiteLLM's proxy states 0 for a stream, and for a model whose price it does not know.
     if _COST_HEADER in headers and (cost_usd := as_dollars(headers[_COST_HEADER])):
         return {"cost_usd": cost_usd}
-    return {}
+    return {"cached": True} if headers.get(_CACHE_KEY_HEADER) else {}
 
 
 def retry_after_s(headers: Mapping[str, str]) -> float:

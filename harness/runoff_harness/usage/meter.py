@@ -8,8 +8,8 @@ from runoff_traces.format.vocabulary import MAX_TOKENS
 from runoff_traces.usage.counts import Usage
 from runoff_traces.usage.events import Event, choices_of, event_of, reported_usage
 from runoff_traces.usage.fields import field, text_field
+from runoff_traces.usage.figures import figures_of
 from runoff_traces.usage.replies import Reply
-from runoff_traces.usage.shapes import figures_of
 
 # Replies with several choices, by id, each with the meters that have taken a choice, in order.
 Charged = dict[object, tuple[object, list["UsageMeter"]]]

@@ -84,6 +84,8 @@ def _terms(usage: Usage) -> dict[str, Any]:
         v.USAGE_PARTIAL: usage.partial,
         v.USAGE_SURCHARGED: usage.surcharged,
         v.USAGE_SUMMED: usage.summed if usage.summed > 1 else None,
+        v.USAGE_OTHER: usage.other_counts_text,
+        v.MAX_INPUT_TOKENS: usage.most_input_tokens,
         v.SERVICE_TIER: usage.service_tier,
         v.SPEED: usage.speed,
         v.PROCESSING: usage.processing,
@@ -114,10 +116,23 @@ def priced(
 
 def calls_of_request(request: Request, pricing: Pricing) -> list[ModelCall]:
     """A request, and the calls that its server made for it."""
-    reply = request.reply
-    calls = [priced(pricing, reply.usage, request.limits, reply, request)]
-    for usage in reply.advisors:
-        calls.append(priced(pricing, usage))
+    return _billed(pricing, request.usage, request.limits, request.reply, request)
+
+
+def _billed(
+    pricing: Pricing, usage: Usage, limits: Limits, reply: Reply, request: Request | None = None
+) -> list[ModelCall]:
+    """A reply's own call, and then its side calls. Each has the price of the model that made it."""
+    if not reply.iterations:
+        return [priced(pricing, usage, limits, reply, request)]
+    own = replace(limits, model=reply.fallback_model or limits.model)
+    calls = [priced(pricing, usage, own, reply, request)]
+    for side_call in reply.side_calls:
+        most = Limits(model=side_call.model or limits.model)
+        if side_call.may_be_free:
+            most = replace(most, max_output_tokens=0)
+        pricing.meet(most.model, None, request.url if request else None)
+        calls.append(priced(pricing, side_call, most))
     return calls
 
 
@@ -144,8 +159,7 @@ def watched_calls(
     further = _reconcile(seen, call.meter.replies, instrumented) if call.meter.replies else []
     calls = []
     for each in seen:
-        calls.append(priced(pricing, each.usage, each.limits, each.reply, each.request))
-        calls.extend(priced(pricing, usage) for usage in each.reply.advisors)
+        calls += _billed(pricing, each.usage, each.limits, each.reply, each.request)
     for reply in further:
         calls += _calls_of_reply(reply, planned, pricing)
     return calls
@@ -265,10 +279,7 @@ def reported_calls(
 def _calls_of_reply(reply: Reply, limits: Limits, pricing: Pricing) -> list[ModelCall]:
     if reply.requested_model:
         limits = replace(limits, model=reply.requested_model)
-    calls = [priced(pricing, reply.usage, limits, reply)]
-    if reply.advisors and any(reply.usage.tokens):
-        calls.extend(priced(pricing, usage) for usage in reply.advisors)
-    return calls
+    return _billed(pricing, reply.usage, limits, reply)
 
 
 def _take(declared: list[Limits], reply: Reply) -> Limits:

@@ -23,6 +23,7 @@ from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import write_atomically
 from runoff_traces.format.service_tiers import tier_named
 from runoff_traces.usage.counts import Usage
+from runoff_traces.usage.figures import OTHER
 
 if TYPE_CHECKING:
     import polars as pl
@@ -159,12 +160,15 @@ class Pricing:
         }
         if read or written or usage.units:
             counts |= {"cache_read_tokens": read, "cache_write_tokens": written, **usage.units}
+        for name, count in usage.other_counts.items():
+            counts[OTHER + name] = count
         cost = self.tariff.cost(
             usage.model,
             requested,
             counts=counts,
             service_tier=tier_named(usage.service_tier, usage.speed, usage.processing),
             is_sum=usage.summed > 1,
+            longest=usage.most_input_tokens,
         )
         if cost and usage.surcharged:
             return Cost(cost.usd, is_exact=False)

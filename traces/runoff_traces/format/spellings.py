@@ -6,7 +6,9 @@ from typing import Final
 from runoff_traces.format import vocabulary as v
 
 # Attributes that hold a whole usage object, as JSON text or as a map.
-PACKED_USAGE: Final = ("langfuse.observation.usage_details", "mlflow.chat.tokenUsage")
+LANGFUSE_USAGE: Final = "langfuse.observation.usage_details"
+MLFLOW_USAGE: Final = "mlflow.chat.tokenUsage"
+RAW_USAGE: Final = "gen_ai.usage.raw"  # Logfire's copy of the provider's own.
 # Attributes whose text is itself JSON, and so is in quotes.
 QUOTED: Final = ("mlflow.llm.model", "mlflow.llm.provider", "mlflow.spanType")
 # pydantic-ai copies each provider's own fields under this prefix, beside its normalised counts.
@@ -122,7 +124,8 @@ _LIKE_USAGE: Final = re.compile(r"(^|[._])(usage|token_?counts?|token_?usage)([.
 # Figures that change no bill: costs that a library worked out, rates, and parts of a count that
 # are charged as the rest of it is.
 _HARMLESS: Final = re.compile(
-    r"cost|price|rate$|ratio|byok|total|text|no_?cache|uncached|miss|prediction|aggregated"
+    r"cost|price|byok|total|no_?cache|uncached|miss|prediction|aggregated|(?<![a-z])text"
+    r"|(rate|ratio|duration|_ms|_time)$"
     r"|details\.(input|output)_tokens$|^(runoff(?!\.usage\.unit)|process|system|container|k8s)\.|cpu|memory",
     re.I,
 )

@@ -121,6 +121,7 @@ USAGE_SHARED: Final = "runoff.usage.shared"  # A choice of a reply that another 
 USAGE_SURCHARGED: Final = "runoff.usage.surcharged"  # It has a charge that no unit names.
 USAGE_SUMMED: Final = "runoff.usage.summed"  # The counts are the sum of this many requests.
 USAGE_UNIT_PREFIX: Final = "runoff.usage.unit."  # Then a unit of genai-prices, as web_searches.
+USAGE_OTHER: Final = "runoff.usage.other"  # JSON: the counts that Runoff does not know, by name.
 USAGE_REPEATED: Final = "runoff.usage.repeated"  # A library's span of a request that we recorded.
 REQUEST_OUTCOME: Final = "runoff.request.outcome"  # Default: the outcome of its attempt.
 REJECTED: Final = "runoff.request.rejected"  # Turned away before any work, so it cost nothing.

@@ -1,7 +1,7 @@
 """Candidate tables: a row for each sampled answer, in launch order, or a list for each question."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Self
 
@@ -20,6 +20,7 @@ from runoff_traces.tables.assembly import assemble, repeated
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.parts import Part
 from runoff_traces.tables.schema import IDS, Origin, Recording
+from runoff_traces.usage.rows import Row
 
 MAX_SCORE_NAMES: Final = 200
 MOST_METADATA: Final = 100  # Only so many columns are tried.
@@ -62,6 +63,7 @@ class CandidateTable:
     table: Table
     rows: pl.DataFrame
     findings: tuple[Finding, ...]
+    billed: Sequence[Sequence[Row]] = ()  # The calls of each row, where a tool keeps its reply.
 
     @classmethod
     def of(cls, table: Table, findings: Iterable[Finding] = ()) -> Self:
@@ -87,7 +89,7 @@ class CandidateTable:
         answer = pl.when(~is_failed.fill_null(False)).then(_answers(table))
         label = label_column(table, part.names)
         steps = calls.scoring_steps(table, rows)
-        made = [calls.generations(table, rows), calls.verifications(table, steps)]
+        made = [calls.generations(table, rows, self.billed), calls.verifications(table, steps)]
         scores = [
             steps.with_columns(name=pl.lit(name), score=table.numbers(column))
             for column in table.headers

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Final
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.service_tiers import tier_named
 from runoff_traces.format.vocabulary import (
     DEFAULT_SCORE,
     MAX_TOKENS,
@@ -17,14 +20,19 @@ from runoff_traces.format.vocabulary import (
     UsageProvenance,
 )
 from runoff_traces.tables.mapping import Names
+from runoff_traces.tables.schema import EXTRA_COLUMNS
+from runoff_traces.usage.fields import field, list_field, text_field
+from runoff_traces.usage.replies import Reply
+from runoff_traces.usage.rows import Row, call_rows
 
 if TYPE_CHECKING:
     from inspect_ai.event import ModelEvent
     from inspect_ai.log import EvalSample
-    from inspect_ai.model import ModelUsage
 
-Row = dict[str, Any]
 _MOST_RETRIES: Final = 10_000
+# The others ignore Inspect's `batch` setting.
+_WITH_BATCHES: Final = ("anthropic", "google", "grok", "openai", "together")
+_FROM_REPLY: Final = "from_reply"  # Of a row: its usage is the provider's, not Inspect's summary.
 
 
 def calls(path: Path, sample: EvalSample, names: Names) -> Iterator[Row]:
@@ -54,24 +62,86 @@ def calls(path: Path, sample: EvalSample, names: Names) -> Iterator[Row]:
             "usage_provenance": UsageProvenance.PROVIDER,
         }
         retries = event.retries or 0
-        tokens = _tokens(event.output.usage) if event.output.usage else {}
-        counts = [*tokens.values(), event.config.max_tokens]
-        if not 0 <= retries <= _MOST_RETRIES or any(abs(n or 0) > MAX_TOKENS for n in counts):
+        summary = event.output.usage.model_dump() if event.output.usage else {}
+        counts = [n for n in (*summary.values(), event.config.max_tokens) if type(n) is int]
+        if not 0 <= retries <= _MOST_RETRIES or any(not -1 <= n <= MAX_TOKENS for n in counts):
             raise InputError(f"{path}: sample {sample.id} has a call with an impossible count.")
         # Retries are made inside the provider's client, and the log only counts them.
-        lost = {"outcome": Outcome.FAILED, "usage_known": False, "end_ms": call["start_ms"]}
+        instant = {"usage_known": False, "end_ms": call["start_ms"]}
         for attempt in range(1, retries + 1):
-            yield call | lost | {"attempt": attempt}
+            yield call | instant | {"attempt": attempt, "outcome": Outcome.FAILED}
+        call |= {"attempt": retries + 1, "outcome": _outcome(event), "usage_known": bool(summary)}
+        own, *side_calls = (call | _named(row, call) for row in _billed(event, summary))
+        if event.cache != "read":
+            yield from (row | {"end_ms": call["start_ms"]} for row in side_calls)
         ended = finish_reason(event.output.stop_reason) if event.output.choices else None
-        yield {
-            **call,
-            **tokens,
-            "attempt": retries + 1,
-            "outcome": _outcome(event),
-            "finish_reason": ended,
-            "usage_known": bool(tokens),
-            "cached": event.cache == "read" or None,
-        }
+        yield own | {"finish_reason": ended, "cached": event.cache == "read" or None}
+
+
+def with_unlogged_terms(every_call: Sequence[Row]) -> list[Row]:
+    """Inspect logs only a sample's first few replies, and its summary of the rest has only counts.
+
+    So where the logged replies had other charges or rates, the rest may have had them too.
+    """
+    tiers, charged = defaultdict(set), set()
+    for call in every_call:
+        if call.get(_FROM_REPLY):
+            tiers[call["model"]].add(call.get("service_tier"))
+            if any(call.get(name) for name in ("surcharged", "other_counts", *EXTRA_COLUMNS)):
+                charged.add(call["model"])
+
+    def completed(call: Row) -> Row:
+        if call.get(_FROM_REPLY) or not (seen := tiers.get(call["model"])):
+            return call
+        tier = call.get("service_tier") or (next(iter(seen)) if len(seen) == 1 else "not logged")
+        is_charged = call.get("surcharged") or call["model"] in charged
+        return call | {"service_tier": tier, "surcharged": is_charged or None}
+
+    return list(map(completed, every_call))
+
+
+def _billed(event: ModelEvent, summary: Row) -> list[Row]:
+    """The call, and then those that other models made for it."""
+    summed = Reply.whole({"usage": summary})
+    reply = Reply.whole(event.call.response if event.call else None)
+    fallback = getattr(event.output, "fallback", None)
+    about = field(fallback, "metadata")
+    tokens = [usage.tokens for usage in (reply.usage, *reply.side_calls)]
+    # One event may add up several requests, and then the reply that it keeps is only one of them.
+    is_whole = summed.usage.tokens in (tokens[0], tuple(map(sum, zip(*tokens, strict=True))))
+    if reply.figures and is_whole:
+        reply.model = None  # Inspect's name for it also says who sells it.
+        rows = [row | {_FROM_REPLY: True} for row in call_rows(reply)]
+    elif parts := list_field(about, "served_usage"):
+        rows = [row for part in reversed(parts) for row in call_rows(Reply.whole(part))]
+    else:
+        summed.model = text_field(fallback, "fallback_model")
+        summed.iterations = list_field(about, "iterations")
+        rows = call_rows(summed)
+        rows[0]["surcharged"] = _used_hosted_tool(event) or None
+    if event.config.batch and event.model.partition("/")[0] in _WITH_BATCHES:
+        for row in rows:
+            row["service_tier"] = tier_named("batch", *(row["service_tier"] or "").split("+"))
+    return rows
+
+
+def _named(row: Row, call: Row) -> Row:
+    """What a row knows, with its model named as Inspect would. Its price is that model's alone."""
+    known = {name: value for name, value in row.items() if value is not None}
+    if "stated_cost_usd" in known:
+        known["stated_cost_usd"] = Decimal(known["stated_cost_usd"])
+    if "model" not in known:
+        return known
+    name = known["model"].rpartition("/")[2]
+    return known | {"model": f"{call['provider']}/{name}", "requested_model": name}
+
+
+def _used_hosted_tool(event: ModelEvent) -> bool:
+    """Whether the provider searched or ran code, for which it charges by the use."""
+    parts = (
+        part for choice in event.output.choices for part in list_field(choice.message, "content")
+    )
+    return any(field(part, "tool_type") in ("web_search", "code_execution") for part in parts)
 
 
 def _role(event: ModelEvent, is_scoring: bool, names: Names) -> Role | None:
@@ -88,22 +158,3 @@ def _outcome(event: ModelEvent) -> Outcome:
     if event.error:
         return Outcome.FAILED
     return Outcome.CANCELLED if event.pending else Outcome.SUCCESS
-
-
-def _tokens(usage: ModelUsage) -> Row:
-    """Whether the input count includes cached tokens changed in February 2026. The total tells.
-
-    What the total holds beyond input and output is reasoning, which is billed as output.
-    """
-    read, written = usage.input_tokens_cache_read, usage.input_tokens_cache_write
-    cached = (read or 0) + (written or 0)
-    unexplained = usage.total_tokens - usage.input_tokens - usage.output_tokens
-    leaves_no_room = 0 <= unexplained < cached or unexplained == usage.reasoning_tokens != cached
-    includes_cached = usage.input_tokens >= cached and leaves_no_room
-    input_tokens = usage.input_tokens if includes_cached else usage.input_tokens + cached
-    return {
-        "input_tokens": input_tokens,
-        "cache_read_tokens": read,
-        "cache_write_tokens": written,
-        "output_tokens": max(usage.output_tokens, usage.total_tokens - input_tokens),
-    }

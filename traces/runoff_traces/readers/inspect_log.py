@@ -108,7 +108,7 @@ def _recording(path: Path, log: EvalLog, names: Names) -> Recording:
         tasks=pl.DataFrame(list(_tasks(log)), schema=TASKS).drop("task", "whole"),
         candidates=pl.DataFrame(candidates, schema=CANDIDATES).drop("task"),
         scores=pl.DataFrame(scores, schema=SCORES).drop("task"),
-        calls=pl.DataFrame(calls, schema=CALLS).drop("task"),
+        calls=pl.DataFrame(inspect_calls.with_unlogged_terms(calls), schema=CALLS).drop("task"),
         labels=pl.DataFrame(labels) if labels else None,
     )
 

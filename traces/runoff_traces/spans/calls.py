@@ -2,6 +2,7 @@
 
 from typing import Final
 
+import msgspec
 import polars as pl
 
 from runoff_traces.format.spellings import EMBEDDING_OPERATIONS, MODEL_OPERATIONS, REJECTIONS
@@ -10,8 +11,10 @@ from runoff_traces.spans.claims import CACHED, plain_model, settled
 from runoff_traces.spans.layers import counted_once, with_terms_from_above
 from runoff_traces.spans.tree import Tree
 from runoff_traces.tables.schema import EXTRA_COLUMNS, TOKEN_COLUMNS
+from runoff_traces.usage.rows import side_call_frame
 
 _CUT_SHORT: Final = [Outcome.CANCELLED.value, Outcome.TIMEOUT.value, Outcome.UNFINISHED.value]
+_MLFLOW_SINCE_3_12: Final = r"^(3\.(1[2-9]|[2-9]\d)|[4-9]|\d\d)\."
 _REQUEST: Final = ("requested_model", "max_input_tokens", "max_output_tokens", "choices")
 # What decides a call's price, besides its model and its four counts.
 _TERMS: Final = (
@@ -22,6 +25,8 @@ _TERMS: Final = (
     "rejected",
     "cached",
     "stated_cost_usd",
+    "other_counts",
+    "side_calls",
     "summed_requests",
     "usage_shared",
     "surcharged",
@@ -82,12 +87,27 @@ def model_calls(spans: pl.DataFrame, tree: Tree) -> pl.DataFrame:
         is_below = calls["owner"].is_in(layer["row"].implode()).fill_null(False)
         calls = pl.concat([calls.filter(~is_below), settled(calls.filter(is_below), layer)])
     terms = spans.select(_TERMS)[calls["row"]]
-    return calls.select(
+    calls = calls.select(
         pl.col(TOKEN_COLUMNS),
         pl.col("row", "usage_known", "start_ns", "end_ns", "requested_model", "max_input_tokens"),
         model=pl.coalesce("model", "requested_model"),
         max_output_tokens=pl.col("max_output_tokens") * pl.col("choices").fill_null(1),
     ).hstack(terms)
+    return _with_side_calls(calls).drop("side_calls")
+
+
+def _with_side_calls(calls: pl.DataFrame) -> pl.DataFrame:
+    """Add the calls to other models that a span's usage object lists. They have no times."""
+    listing = calls.drop_nulls("side_calls")
+    if listing.is_empty():
+        return calls
+    rows = [msgspec.json.decode(text) for text in listing["side_calls"]]
+    hosts = listing.select("row", "provider", "start_ns", end_ns="start_ns")
+    side_calls = side_call_frame(hosts, rows).with_columns(
+        pl.col(name).cast(calls[name].dtype)
+        for name in ("model", "requested_model", "service_tier")
+    )
+    return pl.concat([calls, side_calls], how="diagonal_relaxed")
 
 
 def _as_billed(spans: pl.DataFrame) -> pl.DataFrame:
@@ -132,6 +152,9 @@ def _inclusive(spans: pl.DataFrame) -> pl.DataFrame:
     rest = pl.col("total_tokens") - pl.col("input_tokens") - pl.col("output_tokens")
     overflows = (cached > pl.col("input_tokens")).any().over("scope", "requested_model")
     lacks_cached = (rest == cached) | (rest == cached + reasoning) | (overflows & ~pl.col("ours"))
+    # Before version 3.12, MLflow copied Anthropic's input count as it was, and totalled that.
+    adds_cached = pl.col("sdk_version").cast(pl.String).str.contains(_MLFLOW_SINCE_3_12)
+    lacks_cached |= pl.col("may_lack_cached") & ~adds_cached.fill_null(False)
     lacks_reasoning = ((rest == reasoning) & (rest != cached)) | (rest == cached + reasoning)
     suspect = (reasoning > pl.col("output_tokens")) & ~lacks_reasoning.fill_null(False)
     return spans.with_columns(

@@ -6,9 +6,8 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import vocabulary as v
-from runoff_traces.format.spellings import PACKED_USAGE, SPELLINGS
+from runoff_traces.format.spellings import SPELLINGS
 from runoff_traces.readers.candidates import score_name
-from runoff_traces.spans.packed_usage import PACKED_COUNTS
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import EXTRA_COLUMNS
 
@@ -82,6 +81,11 @@ COLUMNS: Final[dict[str, tuple[str | None, pl.DataType]]] = {
     "reasoning_tokens": (v.REASONING_TOKENS, COUNT),
     "total_tokens": (v.TOTAL_TOKENS, COUNT),
     **{name: (v.USAGE_UNIT_PREFIX + name, COUNT) for name in EXTRA_COLUMNS},
+    "other_counts": (v.USAGE_OTHER, TEXT),
+    # No span has these two attributes. They are worked out from a packed usage object.
+    "side_calls": ("packed.side_calls", TEXT),
+    "may_lack_cached": ("packed.may_lack_cached", FLAG),
+    "sdk_version": ("telemetry.sdk.version", WORD),
     "summed_requests": (v.USAGE_SUMMED, COUNT),
     "max_input_tokens": (v.MAX_INPUT_TOKENS, COUNT),
     "max_output_tokens": (v.MAX_OUTPUT_TOKENS, COUNT),
@@ -117,8 +121,6 @@ def sources_of_columns(names: Names) -> dict[str, tuple[list[str], pl.DataType]]
     sources: dict[str, tuple[list[str], pl.DataType]] = {}
     for column, (key, dtype) in COLUMNS.items():
         keys = [key, *SPELLINGS.get(key, ())] if key else []
-        if column in PACKED_COUNTS:
-            keys += [unpacked_key(packed, column) for packed in PACKED_USAGE]
         sources[column] = (keys, dtype)
     for ours, theirs in names.theirs.items():
         if name := score_name(ours):
@@ -133,8 +135,3 @@ def sources_of_columns(names: Names) -> dict[str, tuple[list[str], pl.DataType]]
                 f"Map one of score, score_NAME, cost_usd, {listed(MAPPABLE, len(MAPPABLE))}."
             )
     return sources
-
-
-def unpacked_key(packed: str, count: str) -> str:
-    """The name under which one count of a packed attribute is handled as an attribute."""
-    return f"{packed}:{count}"

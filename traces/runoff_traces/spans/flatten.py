@@ -13,7 +13,7 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.base.json_text import as_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.otlp_json import Attribute, Resource, ResourceSpans, Span, Value
-from runoff_traces.format.spellings import DETAILS, PACKED_USAGE, QUOTED, looks_like_usage
+from runoff_traces.format.spellings import DETAILS, QUOTED, looks_like_usage
 from runoff_traces.readers.candidates import MAX_SCORE_NAMES
 from runoff_traces.readers.otlp import parse_lines
 from runoff_traces.spans.columns import (
@@ -25,10 +25,9 @@ from runoff_traces.spans.columns import (
     SCORE,
     TEXT,
     sources_of_columns,
-    unpacked_key,
 )
 from runoff_traces.spans.fields import fields_of, identities
-from runoff_traces.spans.packed_usage import PACKED_COUNTS, unpack
+from runoff_traces.spans.packed_usage import PACKED_KEYS, unpack
 from runoff_traces.spans.reading import Parsed
 from runoff_traces.spans.shapes import Sample, Shapes
 from runoff_traces.tables.assembly import refuse
@@ -39,7 +38,7 @@ _MOST_KEYS_REMEMBERED: Final = 2_000
 _BATCH_BYTES: Final = 256 << 10
 # Lines have the same shape only if they agree in these, which are interpreted or take few values.
 _OF_SHAPE: Final = {
-    *PACKED_USAGE,
+    *PACKED_KEYS,
     *QUOTED,
     v.FINISH_REASONS,
     v.ROLE,
@@ -64,7 +63,7 @@ class Flattener:
         self._place = place
         self._sources = sources_of_columns(names)
         self._wanted = {key for keys, _ in self._sources.values() for key in keys}
-        self._wanted.update(PACKED_USAGE)
+        self._wanted.update(PACKED_KEYS)
         self.unread_usage: set[str] = set()  # Attributes that look like usage, and are not read.
         self.keys: set[str] = set()  # The attributes that were seen, for suggesting a mapping.
         self._batches: list[pl.DataFrame] = []
@@ -171,12 +170,7 @@ class Flattener:
 
     def _unpack(self, cells: dict[str, list[Any]]) -> None:
         """Turn the attributes that hold JSON or a list into plain ones."""
-        for key in cells.keys() & PACKED_USAGE:
-            unpacked = [unpack(packed) for packed in cells[key]]
-            for count in PACKED_COUNTS:
-                cells[unpacked_key(key, count)] = [counts.get(count) for counts, _ in unpacked]
-            others = {f"{key}.{path}".rstrip(".") for _, paths in unpacked for path in paths}
-            self.unread_usage.update(filter(looks_like_usage, others))
+        self.unread_usage.update(filter(looks_like_usage, unpack(cells)))
         for key in cells.keys() & QUOTED:
             cells[key] = [text.strip('"') if type(text) is str else text for text in cells[key]]
         if v.FINISH_REASONS in cells:
@@ -241,7 +235,7 @@ def _check_count(
         problem = f"span {{span:016x}} has {column} = {{{column}}}, which is not a count"
         refuse(place, frame, pl.col(column) < 0, problem)
     for other in spellings[1:]:
-        if DETAILS in other.name or ":" in other.name:
+        if DETAILS in other.name:
             continue  # A provider's own figure may be counted in another way.
         problem = f"span {{span:016x}} gives two different counts of {column}"
         is_foreign = pl.col("outcome").is_null() if "outcome" in frame else True

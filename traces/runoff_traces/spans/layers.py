@@ -4,13 +4,14 @@ from typing import Final
 
 import polars as pl
 
-from runoff_traces.spans.claims import CACHED
+from runoff_traces.spans.claims import CACHED, plain_model
 from runoff_traces.spans.tree import Tree
 from runoff_traces.tables.schema import EXTRA_COLUMNS
 
 _REPLY: Final = ("step", "response_id", "made")
 _TIER: Final = ("service_tier", "speed", "processing")
-_OF_ONE_REQUEST: Final = ("stated_cost_usd", "cached", "rejected", *EXTRA_COLUMNS)
+_OF_ONE_REQUEST: Final = ("stated_cost_usd", "cached", "rejected", "other_counts", *EXTRA_COLUMNS)
+_SHARED: Final = (*CACHED, "model", "requested_model", "service_tier", "provider")
 
 
 def counted_once(
@@ -20,9 +21,11 @@ def counted_once(
     if spans["repeated"].any():
         reports &= ~_repeating_ours(spans, tree, reports)
     ids = spans["response_id"].filter(reports).drop_nulls()
-    if ids.n_unique() == len(ids):
-        return spans, reports
-    return _one_for_each_reply(spans, reports)
+    if ids.n_unique() < len(ids):
+        spans, reports = _one_for_each_reply(spans, reports)
+    if spans["scope"].filter(reports & ~spans["ours"]).n_unique() > 1:
+        return _one_library_at_a_time(spans, tree, reports)
+    return spans, reports
 
 
 def with_terms_from_above(
@@ -50,7 +53,7 @@ def with_terms_from_above(
         changes[name] = pl.coalesce(name, pl.when(applies).then(of_parent(name)))
     # Counts that belong to several calls cannot be shared out, so those calls' cost is a range.
     extras = [of_parent(name) > 0 for name in stated if name in EXTRA_COLUMNS]
-    is_unshared = pl.any_horizontal(False, *extras) & ~is_same
+    is_unshared = pl.any_horizontal(of_parent("other_counts").is_not_null(), *extras) & ~is_same
     changes["surcharged"] = pl.coalesce("surcharged", pl.when(is_unshared).then(True))
     passed_on = spans.select(parent.filter(is_same)).to_series().drop_nulls().sort()
     keeps = pl.repeat(True, spans.height, eager=True).scatter(passed_on, False)
@@ -89,9 +92,44 @@ def _one_for_each_reply(spans: pl.DataFrame, reports: pl.Series) -> tuple[pl.Dat
         .with_columns(is_whole=~pl.col("usage_partial").fill_null(False) & made.is_not_null())
         .sort("is_whole", "input_tokens", "is_step", "row", descending=True, nulls_last=True)
     )
-    shared = [*CACHED, "model", "requested_model", "service_tier", "provider"]
-    kept = same.group_by(_REPLY).agg(pl.col("row").first(), pl.col(shared).drop_nulls().first())
+    kept = same.group_by(_REPLY).agg(pl.col("row").first(), pl.col(_SHARED).drop_nulls().first())
     # An attempt stays, because it is more than a call. Its claim is settled against those below.
     others = same.filter(~pl.col("row").is_in(kept["row"].implode()), ~pl.col("is_step"))
-    spans = spans.with_row_index("row").update(kept.select("row", *shared), on="row").drop("row")
+    spans = spans.with_row_index("row").update(kept.select("row", *_SHARED), on="row").drop("row")
     return spans, reports.clone().scatter(others["row"].sort(), False)
+
+
+def _one_library_at_a_time(
+    spans: pl.DataFrame, tree: Tree, reports: pl.Series
+) -> tuple[pl.DataFrame, pl.Series]:
+    """Two libraries that report the same usage at the same time, side by side, saw one request.
+
+    Of such a group, the spans of the library that saw the most are kept. A reply id is surer
+    evidence, so a group in which two libraries give ids is left alone.
+    """
+    alike = ["task_id", "step", "input_tokens", "output_tokens"]
+    group, library = [*alike, "overlap"], [*alike, "overlap", "scope"]
+    parents = tree.above(reports).filter(reports).drop_nulls().unique()
+    has_gap = pl.col("start_ns") >= pl.col("end_ns").cum_max().shift()
+    with_ids = pl.col("scope").filter(pl.col("response_id").is_not_null()).n_unique()
+    models = pl.coalesce(plain_model("model"), plain_model("requested_model")).drop_nulls()
+    asked = plain_model("requested_model").drop_nulls()
+    is_one_model = (models.n_unique() <= 1) | ((asked.n_unique() == 1) & (asked.len() == pl.len()))
+    twins = (
+        spans.with_row_index("row")
+        .with_columns(depth=tree.depth)
+        .filter(reports, ~pl.col("ours"), ~pl.col("row").is_in(parents.implode()))
+        .filter(pl.col("input_tokens") > 0, pl.col("end_ns").is_not_null())
+        .sort("start_ns", "row")
+        .with_columns(overlap=has_gap.fill_null(True).cum_sum().over(alike))
+        .filter(((pl.col("scope").n_unique() > 1) & (with_ids <= 1) & is_one_model).over(group))
+        .with_columns(turn=pl.int_range(pl.len()).over(library), seen=pl.len().over(library))
+        # A deeper span may have an ancestor that repeats its usage, and would take its place.
+        .sort("seen", "depth", "row", descending=True)
+    )
+    kept = twins.group_by(*group, "turn").agg(
+        pl.col("row").first(), pl.col(*_SHARED, *EXTRA_COLUMNS, "other_counts").drop_nulls().first()
+    )
+    others = twins.filter(~pl.col("row").is_in(kept["row"].implode()))["row"].sort()
+    spans = spans.with_row_index("row").update(kept.drop(*group, "turn"), on="row").drop("row")
+    return spans, reports.clone().scatter(others, False)

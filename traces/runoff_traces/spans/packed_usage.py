@@ -1,71 +1,89 @@
-"""The usage objects that Langfuse and MLflow pack into a single attribute."""
+"""The usage objects that Langfuse, MLflow and Logfire pack into a single attribute."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any, Final
 
 import msgspec
 
 from runoff_traces.format.otlp_json import Value
+from runoff_traces.format.spellings import LANGFUSE_USAGE, MLFLOW_USAGE, RAW_USAGE
+from runoff_traces.format.vocabulary import REQUEST_MODEL
+from runoff_traces.spans.columns import COLUMNS
+from runoff_traces.usage.events import reported_usage
+from runoff_traces.usage.replies import Reply
+from runoff_traces.usage.rows import Row, call_rows
 
-# For each of our counts, the paths that may hold it.
-_PATHS: Final = {
-    "input_tokens": ("input", "input_tokens", "prompt_tokens"),
-    "output_tokens": ("output", "output_tokens", "completion_tokens"),
-    "total_tokens": ("total", "total_tokens"),
-    "cache_read_tokens": (
-        "cache_read_input_tokens",
-        "input_cached_tokens",
-        "input_cache_read",
-        "prompt_tokens_details.cached_tokens",
-        "input_tokens_details.cached_tokens",
-    ),
-    "cache_write_tokens": ("cache_creation_input_tokens", "input_cache_creation"),
-    "reasoning_tokens": (
-        "output_reasoning",
-        "output_reasoning_tokens",
-        "completion_tokens_details.reasoning_tokens",
-        "output_tokens_details.reasoning_tokens",
-    ),
-}
-PACKED_COUNTS: Final = tuple(_PATHS)
+_MLFLOW_REPLY: Final = "mlflow.spanOutputs"
+_MLFLOW_CLIENT: Final = ("mlflow.message.format", "mlflow.llm.provider", "mlflow.llm.model")
+_PACKED: Final = (LANGFUSE_USAGE, MLFLOW_USAGE, RAW_USAGE)  # The last is the surest.
+PACKED_KEYS: Final = (*_PACKED, _MLFLOW_REPLY, *_MLFLOW_CLIENT)
+
+Cells = dict[str, list[Any]]  # The values of each attribute, by span.
 
 
-def unpack(packed: object) -> tuple[dict[str, int], list[str]]:
-    """Our counts, and the paths of the other figures. What is no usage object has the path ""."""
+def unpack(cells: Cells) -> set[str]:
+    """Spell each packed object out in our own attributes. Returns the keys that held no usage."""
+    unread = set()
+    for key in filter(cells.__contains__, _PACKED):
+        for row, packed in enumerate(cells[key]):
+            if packed is None:
+                continue
+            usage = _plain(packed)
+            if not isinstance(usage, dict):
+                unread.add(key)
+                continue
+            reply = Reply.whole({"usage": usage})
+            if not reply.figures:
+                unread.update(f"{key}.{name}" for name, value in usage.items() if value)
+                continue
+            may_lack_cached = None
+            if key == MLFLOW_USAGE and (whole := _mlflows_reply(cells, row)):
+                reply = whole
+            elif key == MLFLOW_USAGE:
+                may_lack_cached = _may_be_anthropics_own(cells, row, reply) or None
+            columns = _columns(reply, _text(cells, row, REQUEST_MODEL))
+            for column, value in (columns | {"may_lack_cached": may_lack_cached}).items():
+                if value is not None and (attribute := COLUMNS[column][0]):
+                    if attribute not in cells:
+                        cells[attribute] = [None] * len(cells[key])
+                    cells[attribute][row] = value
+    return unread
+
+
+def _columns(reply: Reply, requested: str | None) -> Row:
+    own, *side_calls = call_rows(reply, requested)
+    return own | {
+        "model": reply.fallback_model,
+        "total_tokens": sum(reply.usage.tokens),
+        "side_calls": msgspec.json.encode(side_calls).decode() if side_calls else None,
+    }
+
+
+def _mlflows_reply(cells: Cells, row: int) -> Reply | None:
+    """The provider's own reply, which says more than MLflow's summary of it."""
+    body = _plain(cells[_MLFLOW_REPLY][row]) if _MLFLOW_REPLY in cells else None
+    if isinstance(body, dict) and reported_usage(body) and (reply := Reply.whole(body)).figures:
+        return reply
+    return None
+
+
+def _may_be_anthropics_own(cells: Cells, row: int, summary: Reply) -> bool:
+    """Whether MLflow may have copied an input count that leaves the cached tokens out."""
+    client = (_text(cells, row, *_MLFLOW_CLIENT) or "").lower()
+    if "cache_write_1h_tokens" in summary.figures:  # Only the versions that add them count these.
+        return False
+    is_as_given = summary.usage.input_tokens == summary.figures.get("input")
+    return is_as_given and ("anthropic" in client or "claude" in client)
+
+
+def _text(cells: Cells, row: int, *keys: str) -> str | None:
+    values = (cells[key][row] for key in keys if key in cells)
+    return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def _plain(packed: object) -> object:
     if isinstance(packed, Value):
-        packed = packed.plain()
-    elif isinstance(packed, str):
-        try:
-            packed = msgspec.json.decode(packed)
-        except (msgspec.DecodeError, RecursionError):
-            return {}, [""]
-    if not isinstance(packed, dict):
-        return {}, [] if packed is None else [""]
-    figures = dict(_figures(packed))
-    is_by_bucket = "input" in figures
-    counts = {}
-    for count, paths in _PATHS.items():
-        found = [figures.pop(path) for path in paths if path in figures]
-        if found:
-            counts[count] = found[0]
-    if is_by_bucket:
-        _add_buckets(counts)
-    return counts, [path for path, figure in figures.items() if figure]
-
-
-def _add_buckets(counts: dict[str, int]) -> None:
-    """In Langfuse's own form each token is under one key only, unless the total shows otherwise."""
-    if counts.get("total_tokens") == counts["input_tokens"] + counts.get("output_tokens", 0):
-        return
-    counts["input_tokens"] += counts.get("cache_read_tokens", 0)
-    counts["input_tokens"] += counts.get("cache_write_tokens", 0)
-    if "output_tokens" in counts:
-        counts["output_tokens"] += counts.get("reasoning_tokens", 0)
-
-
-def _figures(usage: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
-    for name, value in usage.items():
-        if type(value) is int:
-            yield name, value
-        elif isinstance(value, dict):
-            yield from ((f"{name}.{part}", n) for part, n in value.items() if type(n) is int)
+        return packed.plain()
+    try:
+        return msgspec.json.decode(packed) if isinstance(packed, str) else packed
+    except (msgspec.DecodeError, RecursionError):
+        return None

@@ -22,7 +22,11 @@ from runoff_traces.spans.calls import model_calls
 from runoff_traces.spans.folders import Folder
 from runoff_traces.spans.link import link
 from runoff_traces.spans.partitions import Packed, Partition, SegmentCounts, pack, partitions
-from runoff_traces.spans.services import with_grades_of_parts, with_tasks_apart
+from runoff_traces.spans.services import (
+    with_grades_of_parts,
+    with_prices_of_parts,
+    with_tasks_apart,
+)
 from runoff_traces.spans.tabulate import tabulate
 from runoff_traces.tables.combine import concatenate
 from runoff_traces.tables.mapping import Names
@@ -79,6 +83,7 @@ def read_runs(
         runs[run] = replace(recording, origin=origin)
         if run in services:
             runs[run] = with_grades_of_parts(runs[run], homes[run])
+            runs[run] = with_prices_of_parts(runs[run], homes[run])
     return runs
 
 

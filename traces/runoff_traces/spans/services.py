@@ -1,4 +1,4 @@
-"""What sets a service's recording apart: task ids that recur, and grades that lie in each part."""
+"""What sets a service's recording apart: task ids that recur, and each part's own files."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -19,6 +19,26 @@ def with_tasks_apart(spans: pl.DataFrame, services: Collection[str]) -> pl.DataF
     recurs = pl.col("run").is_in(list(services)) & (segment > segment.min().over("run", "task_id"))
     return spans.with_columns(
         task_id=pl.when(recurs).then(pl.format("{}@{}", "task_id", segment)).otherwise("task_id")
+    )
+
+
+def with_prices_of_parts(recording: Recording, folder: Folder) -> Recording:
+    """The recording with each call's own price file named, if the parts' files differ."""
+    documents = recording.origin.prices
+    if len({document.content for document in documents}) < 2:
+        return recording
+    places = {
+        home.last_segment.number: str(home.path / run_folder.PRICES) for home in folder.members
+    }
+    of_task = recording.tasks["segment"].replace_strict(
+        places, default=None, return_dtype=pl.String
+    )
+    of_call = of_task.cast(pl.Categorical).gather(recording.calls["task"])
+    documents = tuple(replace(document, is_of_part=True) for document in documents)
+    return replace(
+        recording,
+        calls=recording.calls.with_columns(price_file=of_call),
+        origin=replace(recording.origin, prices=documents),
     )
 
 

@@ -66,6 +66,7 @@ def assemble(
         "candidate {task_id}/{candidate_id} has the score {score}. Scores must be finite",
     )
 
+    began = tasks["start_unix_ns"].cast(pl.Datetime("ns")).dt.date()
     calls = conform(
         _with_launch(calls, tasks, candidates),
         tables.CALLS,
@@ -77,7 +78,8 @@ def assemble(
     ).with_columns(
         pl.col("usage_known")
         & pl.col("input_tokens").is_not_null()
-        & pl.col("output_tokens").is_not_null()
+        & pl.col("output_tokens").is_not_null(),
+        day=pl.coalesce("day", pl.lit(began).gather("task")),
     )
     calls = _with_free_calls(calls)
     _check_usage(origin.name, calls)
@@ -200,7 +202,7 @@ def _with_free_calls(calls: pl.DataFrame) -> pl.DataFrame:
     """A rejected call used nothing, and a cached one only repeats what another call used."""
     if not (calls["rejected"].any() or calls["cached"].any()):
         return calls
-    unused = [*EXTRA_COLUMNS, "stated_cost_usd", "surcharged", "summed_requests"]
+    unused = [*EXTRA_COLUMNS, "other_counts", "stated_cost_usd", "surcharged", "summed_requests"]
     calls = calls.with_columns(pl.when(~IS_FREE).then(pl.col(unused)))
     calls = calls.with_columns(
         pl.when(IS_FREE).then(0).otherwise(name).alias(name) for name in TOKEN_COLUMNS

@@ -18,28 +18,13 @@ from runoff_traces.base.findings import Finding
 from runoff_traces.format.policy_text import text_of_json
 from runoff_traces.format.run_folder import Manifest
 from runoff_traces.format.scale import Scale
+from runoff_traces.format.units import UNITS
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role, Split, UsageProvenance
 from runoff_traces.tables.parts import Part
 
 IDS: Final = ("task_id", "candidate_id")
 TOKEN_COLUMNS: Final = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens")
-# What some providers charge for at rates of its own, as genai-prices names it. Each count of tokens
-# is a part of one of the four above, and each kind of input includes what was read from a cache.
-EXTRA_COLUMNS: Final = (
-    "cache_write_1h_tokens",
-    "input_audio_tokens",
-    "cache_audio_read_tokens",
-    "input_image_tokens",
-    "cache_image_read_tokens",
-    "input_video_tokens",
-    "cache_video_read_tokens",
-    "output_audio_tokens",
-    "output_image_tokens",
-    "output_video_tokens",
-    "web_searches",
-    "storage_searches",
-    "code_executions",
-)
+EXTRA_COLUMNS: Final = UNITS
 # Gateways work out their costs in floating point, so digits past the twelfth are only noise.
 MONEY: Final = pl.Decimal(38, 12)
 
@@ -138,13 +123,17 @@ CALLS: Final = pl.Schema(
         "stated_cost_usd": MONEY,  # What the provider said that it charged.
         **dict.fromkeys(TOKEN_COLUMNS, pl.Int64()),  # Input includes both cache counts.
         **dict.fromkeys(EXTRA_COLUMNS, pl.Int64()),
-        "summed_requests": pl.UInt32(),  # The counts are the sum of so many requests. Null is one.
+        "other_counts": pl.String(),  # Those that Runoff does not know, as a JSON object.
+        # The counts are the sum of so many requests. Null is one, and 0 is an unknown number.
+        "summed_requests": pl.UInt32(),
         "usage_known": pl.Boolean(),  # If false, the counts that are present are a lower bound.
         "usage_shared": pl.Boolean(),  # A choice of a reply that an earlier candidate paid for.
         "surcharged": pl.Boolean(),  # It was also charged for something that no column counts.
-        "max_input_tokens": pl.Int64(),
+        "max_input_tokens": pl.Int64(),  # Of any one request.
         "max_output_tokens": pl.Int64(),
         "usage_provenance": pl.Enum(UsageProvenance),
+        "day": pl.Date(),  # In UTC, for its list price.
+        "price_file": pl.Categorical(),  # Its own, where a service's prices changed.
     }
 )
 
@@ -173,6 +162,7 @@ class PriceDocument:
     place: str
     content: bytes
     for_every_source: bool = True  # If not, its price for any model would be a guess for the rest.
+    is_of_part: bool = False  # It may differ from the others, as a service's calls name their own.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -37,12 +37,14 @@ class Usage(msgspec.Struct, frozen=True):
     partial: bool = False  # The counts are a lower bound, as from a stream that was cut.
     surcharged: bool = False  # It has a charge that no unit names, so its price is a lower bound.
     units: Mapping[str, int] = {}  # Whatever has a rate of its own, by genai-prices' names.
+    other_counts: Mapping[str, int] = {}  # Those that Runoff does not know, by their own names.
     service_tier: str | None = None
     speed: str | None = None
     processing: str | None = None
     cost_usd: Decimal | None = None  # As the provider stated it.
     cached: bool = False  # A cache answered, so no model was asked.
     summed: int = 1  # The counts are the sum of this many requests.
+    most_input_tokens: int | None = None  # Of any one request, where the counts do not say.
 
     def __post_init__(self) -> None:
         for given in _counts_of(self):
@@ -68,6 +70,16 @@ class Usage(msgspec.Struct, frozen=True):
     @property
     def known(self) -> bool:
         return not (self.partial or self.input_tokens is None or self.output_tokens is None)
+
+    @property
+    def may_be_free(self) -> bool:
+        """It wrote nothing, and its input, of `most_input_tokens`, may not have been billed."""
+        return self.input_tokens is None and self.most_input_tokens is not None
+
+    @property
+    def other_counts_text(self) -> str | None:
+        """Those counts as a span and the table of calls hold them."""
+        return msgspec.json.encode(self.other_counts).decode() if self.other_counts else None
 
     @property
     def has_terms(self) -> bool:

@@ -1,22 +1,18 @@
 """What the replies to model requests say of themselves: usage, ids and finish reasons."""
 
+from collections.abc import Sequence
 from typing import Any, Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import FinishReason
 from runoff_traces.usage.counts import Usage
 from runoff_traces.usage.events import Event, choices_of, finish_words, reported_usage
 from runoff_traces.usage.fields import field, list_field, text_field
-from runoff_traces.usage.shapes import (
-    Figures,
-    advisors_of,
-    figures_of,
-    stated_terms,
-    tier_terms,
-    usage_of,
-)
+from runoff_traces.usage.figures import Figures, figures_of
+from runoff_traces.usage.iterations import read_iterations
+from runoff_traces.usage.shapes import stated_terms, tier_terms, usage_of
 
 LONGEST_NAME: Final = 200
 _MOST_CHOICES: Final = 4096
@@ -42,7 +38,7 @@ class Reply(Struct, eq=False):
     finish_reasons: tuple[FinishReason | None, ...] = ()  # One for each choice.
     choice: int = 0  # Which of them belongs to this attempt.
     shared: bool = False  # Another candidate paid for it.
-    advisors: tuple[Usage, ...] = ()
+    iterations: Sequence[Any] = ()
     streaming: bool = True
     begun: bool = False
     stream_id: str | None = None
@@ -51,6 +47,13 @@ class Reply(Struct, eq=False):
     @classmethod
     def of(cls, given: Usage) -> "Reply":
         return cls(given, settled=given)
+
+    @classmethod
+    def whole(cls, body: object) -> "Reply":
+        """A whole reply that a file holds, or only its usage object."""
+        reply = cls()
+        reply.take(Event(body, whole=True))
+        return reply
 
     @property
     def usage(self) -> Usage:
@@ -62,7 +65,25 @@ class Reply(Struct, eq=False):
         if self.finish_reasons and not any(figures.values()):
             figures = {}  # A server that does not count reports zeros, but a reply has a prompt.
         partial = self.streaming and bool(figures)
-        return usage_of(figures, self.model, partial=partial, **self.terms)
+        if self.iterations:
+            figures = read_iterations(self.iterations, figures).figures
+        return usage_of(figures, self.fallback_model or self.model, partial=partial, **self.terms)
+
+    @property
+    def fallback_model(self) -> str | None:
+        """The model that replied in place of the one requested, whose price is not its own."""
+        return read_iterations(self.iterations, {}).fallback_model if self.iterations else None
+
+    @property
+    def side_calls(self) -> list[Usage]:
+        """The calls to other models that the server made for it, and bills beside it."""
+        if not self.iterations or self.shared or self.terms.get("cached"):
+            return []
+        if self.terms.get("cost_usd") is not None:
+            return []  # A stated cost is that of the whole request.
+        tier = {name: self.terms.get(name) for name in ("service_tier", "processing")}
+        calls = read_iterations(self.iterations, {}).side_calls
+        return [structs.replace(usage, **tier) for usage in calls]
 
     @property
     def finish_reason(self) -> FinishReason | None:
@@ -118,8 +139,7 @@ class Reply(Struct, eq=False):
             self.figures = figures
         self.streaming = not event.last
         self.terms |= stated_terms(usage)
-        if field(usage, "iterations"):
-            self.advisors = tuple(advisors_of(usage))
+        self.iterations = list_field(usage, "iterations") or self.iterations
 
     def _take_tool_fees(self, body: object) -> None:
         units: Figures = {}

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, Literal
+from typing import Final, Literal
 
 import msgspec
 
@@ -18,6 +18,7 @@ from runoff_traces.readers.json_rows import JsonRows, Record
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.reader import Reader
 from runoff_traces.readers.tools.tool import (
+    BILLED,
     Place,
     Reading,
     Records,
@@ -26,6 +27,10 @@ from runoff_traces.readers.tools.tool import (
     every_row,
     in_natural_order,
 )
+from runoff_traces.usage.counts import FREE
+from runoff_traces.usage.fields import field
+from runoff_traces.usage.replies import Reply
+from runoff_traces.usage.rows import call_row, call_rows
 
 # A bare number at the end is a sample's only after another number: `request-1` is a task.
 _SAMPLE: Final = re.compile(
@@ -34,10 +39,9 @@ _SAMPLE: Final = re.compile(
 )
 _LAST_NUMBER: Final = re.compile(r"[-_:/#|.][a-z]{0,12}[0-9]{1,9}\Z")
 _NEVER_RAN: Final = ("batch_expired", "batch_cancelled")
-_COLUMNS: Final = "task_id output error model provider service_tier finish_reason"
+_COLUMNS: Final = "task_id output error model provider finish_reason"
 _FLAGS: Final = "call_failed call_rejected usage_shared"
-_COUNTS: Final = "input_tokens cache_read_tokens cache_write_tokens output_tokens"
-_EXTRAS: Final = "cache_write_1h_tokens web_searches"
+_LAST_SECOND: Final = 253_402_300_799  # Of the year 9999.
 
 LineReader = Callable[[Reading, Record, Place], Iterable[Record]]
 
@@ -73,8 +77,6 @@ class _OpenAIBody(msgspec.Struct):
 class _AnthropicUsage(msgspec.Struct):
     input_tokens: int
     output_tokens: int
-    cache_read_input_tokens: int | None = None
-    cache_creation_input_tokens: int | None = None
 
 
 class _AnthropicMessage(msgspec.Struct):
@@ -92,19 +94,8 @@ def _openai(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
         }
         return
 
-    def count(chat: str, responses: str) -> Any:
-        found = dig(body, f"usage.{chat}")
-        return dig(body, f"usage.{responses}") if found is None else found
-
     reply = reading.checked(body, _OpenAIBody, place)
-    paid = {
-        "model": body.get("model"),
-        "input_tokens": count("prompt_tokens", "input_tokens"),
-        "cache_read_tokens": count(
-            "prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"
-        ),
-        "output_tokens": count("completion_tokens", "output_tokens"),
-    }
+    paid = _paid(body)
     if not reply.choices:
         blocks = [block for item in reply.output for block in item.content or ()]
         ended = dig(body, "incomplete_details.reason") or body.get("status")
@@ -112,7 +103,7 @@ def _openai(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
     for choice in reply.choices or ():
         output = dig(choice, "message.content") or choice.get("text")
         yield paid | {"output": output, "finish_reason": choice.get("finish_reason")}
-        paid = {"model": paid["model"], "input_tokens": 0, "output_tokens": 0, "usage_shared": True}
+        paid = {"model": paid["model"], BILLED: [call_row(FREE)], "usage_shared": True}
 
 
 def _anthropic(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
@@ -123,18 +114,18 @@ def _anthropic(reading: Reading, line: Record, place: Place) -> Iterator[Record]
         return
     message = dig(line, "result.message")
     reply = reading.checked(message, _AnthropicMessage, place)
-    read, written = reply.usage.cache_read_input_tokens, reply.usage.cache_creation_input_tokens
-    yield {
-        "output": _text(reply.content, "text"),
-        "model": message.get("model"),
-        "finish_reason": message.get("stop_reason"),
-        "input_tokens": reply.usage.input_tokens + (read or 0) + (written or 0),
-        "cache_read_tokens": read,
-        "cache_write_tokens": written,
-        "cache_write_1h_tokens": dig(message, "usage.cache_creation.ephemeral_1h_input_tokens"),
-        "web_searches": dig(message, "usage.server_tool_use.web_search_requests"),
-        "output_tokens": reply.usage.output_tokens,
-    }
+    output = _text(reply.content, "text")
+    yield _paid(message) | {"output": output, "finish_reason": message.get("stop_reason")}
+
+
+def _paid(body: Record) -> Record:
+    reply = Reply.whole(body)
+    reply.terms["processing"] = "batch"
+    calls = call_rows(reply)
+    created_s = field(body, "created", "created_at")
+    if isinstance(created_s, int | float) and 0 < created_s <= _LAST_SECOND:
+        calls = [call | {"created_s": int(created_s)} for call in calls]
+    return {"model": reply.usage.model, BILLED: calls}
 
 
 def _text(blocks: list[_Block], kind: str) -> str:
@@ -149,7 +140,7 @@ def _records(provider: str, candidates: LineReader, reading: Reading) -> Records
     lines.sort(key=lambda found: in_natural_order(found[0]))
     tasks = _tasks([custom_id for custom_id, _, _ in lines], reading)
     for custom_id, place, line in lines:
-        known = {"task_id": tasks[custom_id], "provider": provider, "service_tier": "batch"}
+        known = {"task_id": tasks[custom_id], "provider": provider}
         known["custom_id_stem"] = _stem(custom_id)
         for candidate in candidates(reading, line, place):
             yield place, line | known | candidate
@@ -186,7 +177,7 @@ def _runs(paths: Sequence[Path]) -> Iterable[Sequence[Path]]:
 
 
 def _reader(provider: str, name: str, reply_key: str, candidates: LineReader) -> Reader:
-    columns = f"{_COLUMNS} {_FLAGS} {_COUNTS} {_EXTRAS}".split()
+    columns = f"{_COLUMNS} {_FLAGS}".split()
     return Tool(
         name=f"{name} batch results",
         claims=lambda file: file.has("custom_id", reply_key),

@@ -17,7 +17,10 @@ from runoff_traces.base.findings import gap
 from runoff_traces.readers.json_rows import Record
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.reader import Glimpse
-from runoff_traces.readers.tools.tool import Place, Reading, Records, Tool, every_row
+from runoff_traces.readers.tools.tool import BILLED, Place, Reading, Records, Tool, every_row
+from runoff_traces.usage.figures import OTHER
+from runoff_traces.usage.replies import Reply
+from runoff_traces.usage.rows import call_rows
 
 _PROVIDER_ERROR: Final = 2  # Of `failureReason`, where 1 is an assertion that failed.
 _STATE_THE_ANSWER: Final = ("equals", "contains", "icontains")
@@ -94,6 +97,7 @@ def _records(reading: Reading) -> Records:
     for result, place, record in found:
         has_failed = result.failure_reason == _PROVIDER_ERROR or not result.response
         output = result.response.output if result.response else None
+        reply, requested = _reply(record, result.provider.id), _model(result.provider.id)
         made = {
             "task": tasks.setdefault(_asked(result.test_case), len(tasks)),
             "arm": arms.get(result.prompt_idx),
@@ -102,10 +106,26 @@ def _records(reading: Reading) -> Records:
             "answer": output if are_answers else None,
             "failed": has_failed and output is None,
             "vendor": result.provider.id.partition(":")[0] if ":" in result.provider.id else None,
-            "model": _model(result.provider.id),
+            "model": reply.usage.model or requested,
             "about": _about(record),
+            BILLED: call_rows(reply, requested),
         }
         yield place, record | made
+
+
+def _reply(record: Record, provider_id: str) -> Reply:
+    """Some providers keep the whole reply, which says more than promptfoo's summary of it."""
+    summary = Reply.whole({"usage": dig(record, "response.tokenUsage") or {}})
+    whole = Reply.whole(dig(record, "response.raw"))
+    if whole.figures and summary.usage.summed == 1:
+        return whole
+    figures = summary.figures
+    if provider_id.startswith("bedrock") and "total" in figures and "read_beside" not in figures:
+        # Only the total has its cached tokens, and does not tell reads from writes.
+        cached = figures["total"] - figures.get("input", 0) - figures.get("output", 0)
+        if cached > 0:
+            figures[OTHER + "cached_tokens"] = cached
+    return summary
 
 
 def _asked(test: _Test) -> bytes:
@@ -179,9 +199,6 @@ READER: Final = Tool(
         "provider": "vendor",
         "model": "model",
         "finish_reason": "response.finishReason",
-        "input_tokens": "response.tokenUsage.prompt",
-        "cache_read_tokens": "response.tokenUsage.completionDetails.cacheReadInputTokens",
-        "output_tokens": "response.tokenUsage.completion",
         "latency_ms": "latencyMs",
         "call_failed": "failed",
         "from_cache": "response.cached",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Final, TypeVar
@@ -33,6 +33,7 @@ from runoff_traces.tables.schema import Recording
 T = TypeVar("T")
 ROW: Final = "#"  # The path of a record's position in its file, from 0.
 # Where a record is in its file, such as "line 3". It is worked out only for an error.
+BILLED: Final = "#billed"  # Of a record that is one candidate: the `call_rows` of its reply.
 Place = Callable[[], str]
 Records = Iterable[tuple[Place, Record]]
 
@@ -141,9 +142,11 @@ class Tool:
         places: list[Place] = []
         columns: dict[str, list[Any]] = {ours: [] for ours in paths}
         described: list[Record] = []
+        billed = []
         record: Record = {}
         for place, record in self.records(reading):
             places.append(place)
+            billed.append(record.get(BILLED, ()))
             for ours, choices in paths.items():
                 columns[ours].append(_first_value(record, choices))
             described.append(_short_values(dig(record, self.metadata) if self.metadata else record))
@@ -164,7 +167,8 @@ class Tool:
             if key not in used and not is_known(column_name(key)):
                 columns.setdefault(key, [values.get(key) for values in described])
         table = row_for_each_id(_table(reading.path, columns, places), "task_id", mapped)
-        return CandidateTable.of(table, reading.findings)
+        candidates = CandidateTable.of(table, reading.findings)
+        return replace(candidates, billed=[billed[row] for row in candidates.table.rows])
 
 
 def in_natural_order(text: str) -> list[tuple[int, str]]:
