@@ -42,6 +42,11 @@ def copies_as_unknown(calls: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def other_counts(text: str) -> dict[str, int]:
+    """A value of the column `other_counts`. Raises InputError if it holds anything but counts."""
+    return decode(text.encode(), dict[str, _Count], f"the attribute {USAGE_OTHER}")
+
+
 def largest_counts(calls: pl.DataFrame) -> pl.DataFrame:
     """The largest known counts of each role and model; under a null model, of the whole role."""
     if calls["usage_known"].all():
@@ -180,7 +185,7 @@ def _with_other_counts(calls: pl.DataFrame, tariff: Tariff | None) -> pl.DataFra
     for model, requested, tier, period, text in kinds.iter_rows():
         cards = tariff.schedule(model, requested, service_tier=tier, period=period).cards
         adds = cards[0].adds if cards else {}
-        counts = decode(text.encode(), dict[str, _Count], f"the attribute {USAGE_OTHER}")
+        counts = other_counts(text)
         units.append(sum(count * adds.get(OTHER + name, 0) for name, count in counts.items()))
         unrated = [f"{RATE_OF_OTHER} {name}" for name in counts if OTHER + name not in adds]
         lacking.append(", ".join(unrated) if cards and unrated else None)
@@ -219,7 +224,7 @@ def _with_known(calls: pl.DataFrame, rates: _RatesByCall, extras: Sequence[str])
     lacks.append(pl.when(is_surcharged).then(pl.lit("a charge that the reply does not count")))
     is_free = pl.col("usage_known") & (pl.sum_horizontal(used.values()) == 0) & ~is_surcharged
     may_lack = extras or any(calls[name].count() for name in _MAY_LACK_RATES)
-    may_lack = may_lack or (rates.has_tiers and calls["summed_requests"].count())
+    may_lack = may_lack or (rates.has_tiers and calls["summed_requests"].count() > 0)
     lacked = pl.concat_str(lacks, separator=", ", ignore_nulls=True).replace("", None)
     has_known = pl.col("known_units").is_not_null()
     return calls.with_columns(

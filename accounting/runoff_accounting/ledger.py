@@ -27,6 +27,7 @@ from runoff_accounting.unknowns import (
     cut_off_replies,
     has_output_only,
     unknown_costs,
+    unknown_counts,
     unused_replies,
 )
 from runoff_traces.base.documents import Result, money_text
@@ -152,8 +153,7 @@ def ledger(
     tasks, kinds, unknown = (pl.concat(sums[part] for sums in slices) for part in range(3))
     cut_off = cut_off_replies(recording)
     findings = list(origin.findings)
-    if tariff:
-        findings += tariff.findings
+    findings += tariff.findings if tariff else unknown_counts(recording.calls)
     findings += unknown_costs(unknown, tariff, output_only)
     findings += unused_replies(recording, cut_off)
 

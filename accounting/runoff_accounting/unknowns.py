@@ -5,13 +5,14 @@ from typing import Final
 
 import polars as pl
 
-from runoff_accounting.costs import RATE_OF_OTHER, SIZE_OF_REQUESTS
+from runoff_accounting.costs import RATE_OF_OTHER, SIZE_OF_REQUESTS, other_counts
 from runoff_accounting.prices import Tariff
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.findings import Finding, gap, note, warning
 from runoff_traces.format.vocabulary import Outcome, Role
 from runoff_traces.tables.schema import IS_CUT_OFF, IS_FREE, Recording
 
+_RATE_OTHERS: Final = 'In a price file, "other_per_million" gives the rate of any count, even "0".'
 _NAME: Final = pl.concat_str("task_id", "candidate_id", separator="/", ignore_nulls=True)
 
 
@@ -53,13 +54,21 @@ def unknown_costs(
         yield gap("no_rate", said, len(reasons), names, " ".join(_ways_to_price(names)))
 
 
+def unknown_counts(calls: pl.DataFrame) -> Iterator[Finding]:
+    """For a source without prices, in which no rate can settle what such a count means."""
+    if len(texts := calls["other_counts"].drop_nulls()):
+        names = sorted({name for text in texts.unique() for name in other_counts(text)})
+        said = f"Runoff does not know these counts, so tokens may be missing: {listed(names)}."
+        yield gap("unread_usage", said, len(texts), names, _RATE_OTHERS)
+
+
 def _ways_to_price(lacking: list[str]) -> Iterator[str]:
     if SIZE_OF_REQUESTS in lacking:
         yield 'In a table, the column "requests" says how many requests a row adds up.'
     if lacking != [SIZE_OF_REQUESTS]:
         yield "Rates can be given in a file for `prices`."
     if any(name.startswith(RATE_OF_OTHER) for name in lacking):
-        yield 'Put a count that Runoff does not know under "other_per_million", at "0" if free.'
+        yield _RATE_OTHERS
 
 
 def cut_off_replies(recording: Recording) -> pl.DataFrame:

@@ -234,7 +234,15 @@ def in_inspect(folder, replies, **options):
         else:
             model = get_model(f"openai/{GPT}", base_url=url, api_key="-", responses_api=False)
         logs = str(folder / "logs")
-        [log] = eval(Task(samples), model, log_dir=logs, display="none", max_tokens=99, **options)
+        [log] = eval(
+            Task(samples),
+            model,
+            log_dir=logs,
+            display="none",
+            max_tokens=99,
+            max_samples=1,
+            **options,
+        )
     assert log.status == "success", log.error.message
     return log.location
 

@@ -300,7 +300,7 @@ def test_nothing_of_a_body_or_a_url_is_kept(ask, generating, folder):
 def test_a_fault_in_watching_leaves_the_call_alone_and_its_usage_unknown(
     ask, generating, folder, monkeypatch
 ):
-    monkeypatch.setattr(Request, "read", lambda *_: 1 / 0)
+    monkeypatch.setattr(Request, "add", lambda *_: 1 / 0)
     with generating():
         assert ask()["choices"][0]["message"]["content"] == "42"
 

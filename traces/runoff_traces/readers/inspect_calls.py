@@ -109,6 +109,7 @@ def _billed(event: ModelEvent, summary: Row) -> list[Row]:
     tokens = [usage.tokens for usage in (reply.usage, *reply.side_calls)]
     # One event may add up several requests, and then the reply that it keeps is only one of them.
     is_whole = summed.usage.tokens in (tokens[0], tuple(map(sum, zip(*tokens, strict=True))))
+    rows: list[Row]
     if reply.figures and is_whole:
         reply.model = None  # Inspect's name for it also says who sells it.
         rows = [row | {_FROM_REPLY: True} for row in call_rows(reply)]

@@ -20,7 +20,6 @@ from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.readers import inspect_calls
 from runoff_traces.readers.candidates import LONGEST_METADATA, MAX_SCORE_NAMES, score_name
-from runoff_traces.readers.inspect_calls import Row
 from runoff_traces.readers.inspect_scorers import grades
 from runoff_traces.readers.reader import Glimpse, Reader
 from runoff_traces.tables.assembly import assemble
@@ -28,6 +27,7 @@ from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part, grading_advice
 from runoff_traces.tables.schema import CALLS, CANDIDATES, SCORES, TASKS, Origin, Recording
+from runoff_traces.usage.rows import Row
 
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample

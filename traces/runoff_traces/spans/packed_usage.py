@@ -38,7 +38,9 @@ def unpack(cells: Cells) -> set[str]:
             may_lack_cached = None
             if key == MLFLOW_USAGE and (whole := _mlflows_reply(cells, row)):
                 reply = whole
-            elif key == MLFLOW_USAGE:
+            elif key == MLFLOW_USAGE:  # Its input is meant to include the cached tokens.
+                figures = reply.figures
+                figures.setdefault("total", figures.get("input", 0) + figures.get("output", 0))
                 may_lack_cached = _may_be_anthropics_own(cells, row, reply) or None
             columns = _columns(reply, _text(cells, row, REQUEST_MODEL))
             for column, value in (columns | {"may_lack_cached": may_lack_cached}).items():

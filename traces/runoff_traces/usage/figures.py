@@ -61,10 +61,10 @@ _SPELLINGS: Final = {
         cache_creation_input_tokens_above_1hr""",
     "cache_write_12h_tokens": """input_tokens_details.cache_write_tokens_details.ttl_12h_tokens
         prompt_tokens_details.cache_write_tokens_details.ttl_12h_tokens""",
-    "input_audio_tokens": """prompt_tokens_details.audio_tokens input_audio
+    "input_audio_tokens": """prompt_tokens_details.audio_tokens
         input_token_details.audio_tokens input_token_details.audio""",
     "cache_audio_read_tokens": "input_token_details.cached_tokens_details.audio_tokens",
-    "output_audio_tokens": """completion_tokens_details.audio_tokens output_audio
+    "output_audio_tokens": """completion_tokens_details.audio_tokens
         output_token_details.audio_tokens output_token_details.audio""",
     "input_image_tokens": """input_tokens_details.image_tokens prompt_tokens_details.image_tokens
         input_token_details.image_tokens""",
