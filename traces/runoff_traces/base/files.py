@@ -179,14 +179,13 @@ def lines_within(path: Path, span: range, size: int) -> Iterator[tuple[int, byte
         if span.start:
             file.readline(len(span) + 1)  # The end of a line that belongs to an earlier range.
         while (start := file.tell()) < span.stop:
-            # Finding the last line's end first spares a copy of the whole block.
-            last = file.seek(min(start + size, span.stop) - 1)
-            if len(rest := file.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
-                raise _too_long(path, 1 + lines_before(path, last))
-            file.seek(start)
-            content = file.read(last + len(rest) - start)
-            if not rest:
+            content = file.read(min(size, span.stop - start))
+            if not content:
                 raise InputError(f"{path}: became shorter while it was being read.")
+            if not content.endswith(b"\n"):
+                if len(rest := file.readline(MAX_LINE_BYTES)) == MAX_LINE_BYTES:
+                    raise _too_long(path, 1 + lines_before(path, start + len(content)))
+                content += rest
             yield start, content.removeprefix(_BYTE_ORDER_MARK), file.tell() >= total
 
 

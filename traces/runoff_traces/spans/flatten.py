@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence, Set
 from functools import partial
-from pathlib import Path
 from typing import Any, Final
 
 import msgspec
@@ -15,7 +14,6 @@ from runoff_traces.format import vocabulary as v
 from runoff_traces.format.otlp_json import Attribute, Resource, ResourceSpans, Span, Value
 from runoff_traces.format.spellings import DETAILS, QUOTED, looks_like_usage
 from runoff_traces.readers.candidates import MAX_SCORE_NAMES
-from runoff_traces.readers.otlp import parse_lines
 from runoff_traces.spans.columns import (
     COLUMNS,
     COUNT,
@@ -29,23 +27,12 @@ from runoff_traces.spans.columns import (
 from runoff_traces.spans.fields import fields_of, identities
 from runoff_traces.spans.packed_usage import PACKED_KEYS, unpack
 from runoff_traces.spans.reading import Parsed
-from runoff_traces.spans.shapes import Sample, Shapes
 from runoff_traces.tables.assembly import refuse
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import TOKEN_COLUMNS
 
 _MOST_KEYS_REMEMBERED: Final = 2_000
 _BATCH_BYTES: Final = 256 << 10
-# Lines have the same shape only if they agree in these, which are interpreted or take few values.
-_OF_SHAPE: Final = {
-    *PACKED_KEYS,
-    *QUOTED,
-    v.FINISH_REASONS,
-    v.ROLE,
-    v.OUTCOME,
-    v.OPERATION,
-    v.PROVIDER,
-}
 _KINDS: Final[dict[pl.DataType, tuple[type, str]]] = {
     COUNT: (int, "a count"),
     NUMBER: (float, "a number"),
@@ -69,7 +56,6 @@ class Flattener:
         self._batches: list[pl.DataFrame] = []
         self._waiting: list[ResourceSpans] = []  # For the next batch.
         self._waiting_bytes = 0
-        self.shapes = Shapes(self._sample)  # The lines that it takes are in the frame too.
         self._resources: list[Resource] = []  # Each with its scope's name as one more attribute.
         self._resource_rows: dict[tuple[bytes, str], int] = {}
 
@@ -83,25 +69,6 @@ class Flattener:
     def _end_batch(self) -> None:
         self._batches.append(self._rows(self._waiting))
         self._waiting, self._waiting_bytes = [], 0
-
-    def _sample(self, line: bytes) -> Sample | None:
-        try:
-            resources = parse_lines(Path(), line, 1)
-            row = self._rows(resources)
-        except InputError:
-            return None
-        if row.height != 1 or len(resources) != 1 or len(resources[0].scope_spans) != 1:
-            return None
-        keys = {
-            attribute.key for attribute in resources[0].scope_spans[0].spans[0].attributes or ()
-        }
-        filled = set(row.columns)
-        columns = {
-            key: [name for column in self._sources if (name := _cell(column, key)) in filled]
-            for key in keys - _OF_SHAPE
-            if key in self._wanted or not looks_like_usage(key)
-        }
-        return Sample(row, columns)
 
     def _rows(self, resources: Iterable[ResourceSpans]) -> pl.DataFrame:
         spans: list[Span] = []
@@ -121,10 +88,10 @@ class Flattener:
     def frame(self) -> pl.DataFrame:
         """The spans, with only the columns that some of them have.
 
-        Raises InputError for an id, a time or a count that cannot be one, and UnfitValueError.
+        Raises InputError for an id, a time or a count that cannot be one.
         """
         self._end_batch()
-        own = pl.concat([*self.shapes.frames(), *self._batches], how="diagonal", rechunk=False)
+        own = pl.concat(self._batches, how="diagonal", rechunk=False)
         shared = self._attributes(self._resources, lambda _: "a resource")
         holders = own, pl.DataFrame([values.gather(own["resource"]) for values in shared])
         spellings = {

@@ -14,7 +14,6 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.spans import reading
 from runoff_traces.spans.flatten import Flattener
 from runoff_traces.spans.migration import migrated
-from runoff_traces.spans.shapes import UnfitValueError
 from runoff_traces.tables.mapping import Names
 
 PARTITION_SPANS: Final = 80_000
@@ -61,16 +60,15 @@ class Partition:
 
 def pack(sections: Sequence[reading.Section], names: Names) -> list[Packed]:
     """Parse some sections of files. This is most of the work of reading, and runs on any worker."""
-    with suppress(InputError, UnfitValueError):
-        return [_packed(sections, names, by_shape=True)]
-    # The parser reads any value. Given one section at a time, it also names the file of a fault.
-    return [_packed([section], names, by_shape=False) for section in sections]
+    with suppress(InputError):
+        return [_packed(sections, names)]
+    return [_packed([section], names) for section in sections]  # To name the file of the fault.
 
 
-def _packed(sections: Sequence[reading.Section], names: Names, *, by_shape: bool) -> Packed:
+def _packed(sections: Sequence[reading.Section], names: Names) -> Packed:
     flattener, torn = Flattener(sections[0].path, names), []
     for section in sections:
-        for parsed in reading.parse(section, flattener.shapes.sift if by_shape else bytes):
+        for parsed in reading.parse(section):
             flattener.add(parsed)
             if parsed.torn:
                 torn.append(section.path)

@@ -1,7 +1,7 @@
 """Span files in sections that can be parsed anywhere, in any order."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
@@ -20,10 +20,8 @@ from runoff_traces.format.otlp_json import ResourceSpans
 from runoff_traces.readers import otlp
 from runoff_traces.readers.formats import Format
 from runoff_traces.readers.jaeger import parse_jaeger
-from runoff_traces.spans.shapes import FEWEST_BYTES, may_have_shapes
 
 SECTION_BYTES: Final = 16 << 20
-_BLOCK_BYTES: Final = SECTION_BYTES  # Sifted at a time. Each block has a fixed cost for each shape.
 _BATCH_BYTES: Final = 512 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
 
 
@@ -35,7 +33,6 @@ class Section:
     format: Format
     size: int  # In bytes, as it is stored.
     span: range | None = None
-    has_shapes: bool = False  # Few of its lines are likely to need the parser.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,36 +45,32 @@ class Parsed:
 def sections(path: Path, file_format: Format) -> list[Section]:
     is_whole = is_gzip(path) or file_format is Format.JAEGER
     size = path.stat().st_size
-    if is_whole or not otlp.has_lines(start := head(path)):
+    if is_whole or not otlp.has_lines(head(path)):
         return [Section(path, file_format, size)]
-    has_shapes = size >= FEWEST_BYTES and may_have_shapes(start)
     spans = (range(size)[at : at + SECTION_BYTES] for at in range(0, size, SECTION_BYTES))
-    return [Section(path, file_format, len(span), span, has_shapes) for span in spans]
+    return [Section(path, file_format, len(span), span) for span in spans]
 
 
-def bundles(every_section: Sequence[Section], sections_worth: int) -> list[list[Section]]:
-    """Neighbouring sections in groups, each as large as about so many whole sections."""
+def bundles(every_section: Sequence[Section]) -> list[list[Section]]:
+    """Neighbouring sections in groups, each about as large as one whole section."""
     found: list[list[Section]] = []
     room = 0
     for section in every_section:
         if room <= 0:
             found.append([])
-            room = sections_worth * SECTION_BYTES
+            room = SECTION_BYTES
         found[-1].append(section)
         room -= section.size
     return found
 
 
-def parse(section: Section, sift: Callable[[bytes], bytes] = bytes) -> Iterator[Parsed]:
-    """A section's spans, a batch at a time. Raises InputError naming the faulty line.
-
-    `sift` may take lines out of a block in order to read them itself. It returns the others.
-    """
+def parse(section: Section) -> Iterator[Parsed]:
+    """A section's spans, a batch at a time. Raises InputError naming the faulty line."""
     path = section.path
     if section.span is not None:
-        for start, content, is_last in lines_within(path, section.span, _BLOCK_BYTES):
+        for start, content, is_last in lines_within(path, section.span, _BATCH_BYTES):
             try:
-                yield from _batches(path, sift(content), is_last)
+                yield _lines(path, content, 1, is_last)
             except InputError:  # Only now is it worth counting the lines that come before.
                 yield _lines(path, content, 1 + lines_before(path, start), is_last)
     elif section.format is Format.JAEGER:
@@ -101,14 +94,6 @@ def locate(paths: Sequence[Path], span: int) -> str:
         for found in pattern.finditer(content)
     ]
     return " and ".join(places[:3] or map(str, paths[:3]))
-
-
-def _batches(path: Path, content: bytes, is_last: bool) -> Iterator[Parsed]:
-    start = 0
-    while start < len(content):
-        stop = content.find(b"\n", start + _BATCH_BYTES) + 1 or len(content)
-        yield _lines(path, content[start:stop], 1, is_last and stop == len(content))
-        start = stop
 
 
 def _lines(path: Path, content: bytes, line: int, is_last: bool) -> Parsed:

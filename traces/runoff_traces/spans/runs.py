@@ -13,7 +13,7 @@ from typing import Final
 import polars as pl
 
 from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.base.workers import overlapped, processes
+from runoff_traces.base.workers import overlapped, processes, spread
 from runoff_traces.format.vocabulary import Outcome
 from runoff_traces.readers.formats import Format
 from runoff_traces.spans import reading
@@ -34,7 +34,6 @@ from runoff_traces.tables.schema import Origin, Recording
 
 _ID: Final = ("trace", "span")
 _BYTES_WORTH_A_PROCESS: Final = 24 << 20
-_SHAPED_BYTES_WORTH_A_PROCESS: Final = 512 << 20
 
 
 def read_runs(
@@ -88,15 +87,12 @@ def read_runs(
 
 
 def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None) -> list[Packed]:
-    """The parser holds the interpreter, so it needs processes. Matching shapes mostly does not."""
+    """The parser holds the interpreter, so a large source needs processes."""
     sections = [section for path, kind in files.items() for section in reading.sections(path, kind)]
-    shaped = sum(section.size for section in sections if section.has_shapes)
-    others = sum(section.size for section in sections) - shaped
-    worth = shaped // _SHAPED_BYTES_WORTH_A_PROCESS + others // _BYTES_WORTH_A_PROCESS
-    with nullcontext(executor) if executor else processes(min(worth, len(sections))) as workers:
-        # Each bundle learns the shapes afresh, and two threads need few bundles to stay busy.
-        bundles = reading.bundles(sections, 1 if workers else min(1 + len(sections) // 8, 5))
-        return list(chain.from_iterable(overlapped(partial(pack, names=names), bundles, workers)))
+    bundles = reading.bundles(sections)
+    worth = sum(section.size for section in sections) // _BYTES_WORTH_A_PROCESS
+    with nullcontext(executor) if executor else processes(min(worth, len(bundles))) as workers:
+        return list(chain.from_iterable(spread(partial(pack, names=names), bundles, workers)))
 
 
 def _hint(unread: frozenset[str]) -> str:
