@@ -92,22 +92,24 @@ def random_policy(rng, rule, parameters, stages):
 async def run_live(policy, pool):
     """The pick, the output tokens that it launched, how many, the time, and the most in flight."""
     waiting = {arm: [i for i, one in enumerate(pool) if one.arm == arm] for arm in ARMS}
-    launches, tally, began = [], Counter(), anyio.current_time()
+    launches, tally, began = {}, Counter(), anyio.current_time()
 
-    async def draw(stage, one):
+    async def draw(stage, one, generation_ms):
         verified = stage.needs_score and one.generated
         tally.update(begun=1, flying=1, tokens=one.tokens + 5 * verified)
         tally["most"] = max(tally["most"], tally["flying"])
         try:
-            await anyio.sleep((one.generation_ms + one.verification_ms * verified) / 1000)
+            await anyio.sleep((generation_ms + one.verification_ms * verified) / 1000)
         finally:
             tally["flying"] -= 1
         now_ms = 1000 * (anyio.current_time() - began)
         return Drawn(one.generated, now_ms, one.answer, one.score, one.tokens)
 
-    def launch(index, stage, arm):
-        launches.append(waiting[arm].pop(0))
-        return partial(draw, stage, pool[launches[index]])
+    def launch(indexes, stage, arm):
+        launches.update({index: waiting[arm].pop(0) for index in indexes})
+        choices = [pool[launches[index]] for index in indexes]
+        slowest_ms = max(one.generation_ms for one in choices)
+        return [partial(draw, stage, one, slowest_ms) for one in choices]
 
     driven = await drive(policy, launch)
     assert tally["flying"] == 0
@@ -141,6 +143,7 @@ def test_the_live_loop_launches_cancels_and_picks_as_replay_does(
         policy = random_policy(rng, *RULES[number], stages)
         deadline_ms = rng.choice([None, None, rng.uniform(10, 150)])
         policies.append(task_set.fit(replace(policy, deadline_ms=deadline_ms)))
+    policies += [policy.with_choices(rng.choice([2, 8])) for policy in policies[::4]]
 
     async def every_task(policy):
         return [await run_live(policy, pool) for pool in pools.values()]

@@ -176,7 +176,7 @@ class Reservation:
         self._held_usd, self._planned = held_usd, planned
         self._planned_usd = budget.bounds.most_usd(planned)
         self._unpaid: dict[Request | None, Limits] = {}  # Requests whose cost is not known yet.
-        self._paid_usd = self._most_needed_usd = _ZERO
+        self._paid_usd = self._most_needed_usd = self._taken_over_usd = _ZERO
         self._saw_request = self._saw_unbounded = self._is_settled = False
 
     def before(self, request: Request) -> None:
@@ -191,6 +191,20 @@ class Reservation:
         if earlier := self._unpaid.pop(None, None):
             self._paid_usd += self._bounds.most_usd(earlier) or _ZERO
         self._let_through(limits, None)
+
+    def expect(self, limits: Limits) -> None:
+        """Its next request may be shared. Other steps must not wait for it to learn the bound."""
+        if self._planned_usd is None:
+            self.declared(limits)
+            self._budget.changes.announce()
+
+    def take_over(self, other: "Reservation") -> None:
+        """Pay for the other attempt's choice too, with what was set aside for that."""
+        with self._budget.lock:
+            other._unpaid.clear()
+            self._held_usd += other._held_usd
+            self._taken_over_usd += other._held_usd
+            other._held_usd = _ZERO
 
     def after(self, request: Request) -> None:
         """What a request turns out not to have cost is there for the step's next one."""
@@ -237,7 +251,7 @@ class Reservation:
         with budget.lock:
             self._unpaid.pop(None, None)  # This is the request that the code has just declared.
             needed_usd = self._needed_usd() + (bound_usd or _ZERO)
-            self._most_needed_usd = max(self._most_needed_usd, needed_usd)
+            self._most_needed_usd = max(self._most_needed_usd, needed_usd - self._taken_over_usd)
             if bound_usd is None:
                 budget.guessed = self._saw_unbounded = True
             else:

@@ -19,7 +19,8 @@ from runoff_harness.recording.attempt import Attempt, Step
 from runoff_harness.recording.failures import CANCELLED, NOT_SENT, Failure, diagnose
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.options import Options
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.call import Call, Sharing
 from runoff_traces.base.log import Log
 from runoff_traces.format.vocabulary import Outcome
 
@@ -38,6 +39,8 @@ class Work(Struct, frozen=True):
     keep: Callable[[Attempt, Any], Awaitable[None]]  # Puts what `do` returned on the attempt.
     progress: Progress
     allowance: Allowance
+    reserves: Limits  # Less than the step's limits, if another candidate is to pay for its prompt.
+    sharing: Sharing | None = None
 
     @property
     def kind(self) -> Hashable:
@@ -121,11 +124,12 @@ class Caller:
         self, work: Work, tries: Tries, ready_ns: int
     ) -> tuple[Attempt, float | None]:
         """Make and record one attempt. Also returns the wait before the next, if one is due."""
-        reservation = await self.throttle.take_slot(work.kind, work.step.limits, work.allowance)
+        reservation = await self.throttle.take_slot(work.kind, work.reserves, work.allowance)
         attempt = None
         try:
             attempt = _begin(work, ready_ns)
-            attempt.call.observer, tries.began_at = reservation, anyio.current_time()
+            attempt.call.observer, attempt.call.sharing = reservation, work.sharing
+            tries.began_at = anyio.current_time()
             self._listener.began(attempt)
             failure: Failure | None = CANCELLED
             wait_s = None

@@ -40,6 +40,11 @@ class Candidate(Struct):
     scores: dict[str, float | None] = field(default_factory=dict)
 
     @property
+    def place(self) -> int:
+        """Its place within its arm, which `generate` sees as `call.candidate`."""
+        return self.index if self.number is None else self.number
+
+    @property
     def is_verifiable(self) -> bool:
         """A reply that was cut off has no answer, so nothing is paid for a score of it."""
         return bool(self.generation.succeeded) and self.finish_reason not in CUT_OFF
@@ -67,9 +72,7 @@ class Job(Struct):
 
     def missing(self) -> Iterator[tuple[int, str | None, int]]:
         """The launch index, arm and number of each candidate that is yet to begin, arms in turn."""
-        begun = {
-            (c.arm, c.index if c.number is None else c.number) for c in self.candidates.values()
-        }
+        begun = {(candidate.arm, candidate.place) for candidate in self.candidates.values()}
         taken, index = set(self.candidates), 0
         for number in range(max(self.pool.values(), default=0)):
             for arm, n in self.pool.items():

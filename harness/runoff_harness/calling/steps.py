@@ -1,5 +1,6 @@
 """A candidate's two steps: it is generated and then verified, unless that was done before."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,6 +9,7 @@ from runoff_harness.answers.keys import vote_key_async
 from runoff_harness.answers.labels import as_graded
 from runoff_harness.calling.caller import Caller, Work
 from runoff_harness.calling.candidates import Candidate, Job
+from runoff_harness.calling.choices import Choices
 from runoff_harness.recording.attempt import Attempt, Step
 from runoff_harness.recording.task_span import TaskSpan, as_text
 from runoff_harness.spec.evaluation import Evaluation, Task
@@ -44,18 +46,43 @@ class Steps:
     def generation_limits(self, task: Task, arm: str | None) -> Limits:
         return self.evaluation.limits_for(task, arm) or NO_LIMITS
 
+    def as_later_choice(self, limits: Limits) -> Limits:
+        """What a candidate adds to a request, where it is sure to be able to share one."""
+        if self.evaluation.is_built_in and limits.max_input_tokens is not None:
+            return replace(limits, max_input_tokens=0)
+        return limits
+
     async def generate(
-        self, span: TaskSpan, job: Job, candidate: Candidate, queued_ns: int = 0
+        self,
+        span: TaskSpan,
+        job: Job,
+        candidate: Candidate,
+        queued_ns: int = 0,
+        choices: Choices | None = None,
     ) -> None:
-        if not self._generate or candidate.generation.succeeded is not None:
+        if not self._generate or (progress := candidate.generation).succeeded is not None:
             return
-        step = _step(Role.GENERATION, candidate, self.generation_limits(job.task, candidate.arm))
-        generate = partial(self._generate, job.task)
-        work = Work(span, step, generate, self._keep_output, candidate.generation, job.allowance)
-        if attempt := await self.caller.call(work, queued_ns):
+        reserves = limits = self.generation_limits(job.task, candidate.arm)
+        if choices and candidate.place != choices.numbers[0]:
+            reserves = self.as_later_choice(limits)
+        step, generate = (
+            _step(Role.GENERATION, candidate, limits),
+            partial(self._generate, job.task),
+        )
+        work = Work(
+            span, step, generate, self._keep_output, progress, job.allowance, reserves, choices
+        )
+        try:
+            attempt = await self.caller.call(work, queued_ns)
+        finally:
+            if choices:
+                choices.leave(candidate.place, succeeded=bool(progress.succeeded))
+        if attempt:
             candidate.output, candidate.answer = attempt.call.kept, attempt.answer or None
             candidate.key, candidate.finish_reason = attempt.key, attempt.finish_reason
             candidate.output_tokens = _output_tokens(attempt)
+            if choices and candidate.place in choices.output_tokens:
+                candidate.output_tokens = choices.output_tokens[candidate.place]
             candidate.scores |= attempt.call.scores
 
     async def verify(
@@ -70,7 +97,7 @@ class Steps:
         step = _step(Role.VERIFICATION, candidate, limits, evaluation.verifier)
         verify = partial(self._verify, job.task, candidate.output)
         keep = _keep_rescore if span.rescoring else _keep_score
-        work = Work(span, step, verify, keep, progress, job.allowance)
+        work = Work(span, step, verify, keep, progress, job.allowance, limits)
         if attempt := await self.caller.call(work, queued_ns):
             candidate.scores |= attempt.call.scores
 

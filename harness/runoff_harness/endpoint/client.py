@@ -139,6 +139,9 @@ class Endpoint(HasProvenance):
 
         `limits` are the body's, where the caller has worked them out already.
         """
+        if sharing := call.sharing:
+            call.sharing = None
+            return await sharing.exchange(call, self._url, body, limits, self.exchange)
         try:
             return await self._send(call, body, limits)
         except EndpointError as error:

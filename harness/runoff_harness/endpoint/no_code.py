@@ -53,6 +53,7 @@ def endpoint_evaluation(
         },
         generation_limits=lambda task: endpoint.limits(messages(task)),
         secrets=endpoint.address.secrets,
+        is_built_in=True,
     )
 
 

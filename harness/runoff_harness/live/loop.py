@@ -13,7 +13,15 @@ from msgspec import Struct
 from runoff_harness.calling.pacing import Changes
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, Pool
-from runoff_replay.policies.step import Move, arm_names, hands_over, last_word, step, waits_for_all
+from runoff_replay.policies.step import (
+    Move,
+    arm_names,
+    hands_over,
+    last_word,
+    requests,
+    step,
+    waits_for_all,
+)
 
 
 class Drawn(Struct, frozen=True, gc=False):
@@ -27,8 +35,9 @@ class Drawn(Struct, frozen=True, gc=False):
     refused: bool = False  # A budget did not allow one of its calls, so no more are launched.
 
 
-# From a launch index, a stage and an arm to the function that draws that candidate.
-Launch: TypeAlias = Callable[[int, Policy, str | None], Callable[[], Awaitable[Drawn]]]
+Draw: TypeAlias = Callable[[], Awaitable[Drawn]]
+# From the launch indexes of one request's choices, their stage and their arm, to a draw for each.
+Launch: TypeAlias = Callable[[list[int], Policy, str | None], Sequence[Draw]]
 
 
 class Driven(NamedTuple):
@@ -87,11 +96,14 @@ class _StageRun:
         """Launch in `group` until the rule is done, then cancel the rest by `scope`."""
         stage, more = self.stage, self.stage.opening
         while True:
-            for position in range(len(self.drawn), len(self.drawn) + more):
-                draw = launch(self.first + position, stage, stage.arm_at(position))
-                self.drawn.append(None)
-                self._flying += 1
-                group.start_soon(self._draw, position, draw)
+            launches = range(len(self.drawn), len(self.drawn) + more)
+            self.drawn += [None] * more
+            self._flying += more
+            for positions in requests(stage, launches):
+                indexes, unended = [self.first + at for at in positions], set(positions)
+                draws = launch(indexes, stage, stage.arm_at(positions[0]))
+                for position, draw in zip(positions, draws, strict=True):
+                    group.start_soon(self._draw, position, draw, unended)
             if not self._flying:
                 break
             await self._changes.wait()
@@ -126,8 +138,10 @@ class _StageRun:
                 votes[first] = votes.get(first, 0) + 1
         return dict(sorted(votes.items(), key=itemgetter(1), reverse=True))
 
-    async def _draw(self, position: int, draw: Callable[[], Awaitable[Drawn]]) -> None:
+    async def _draw(self, position: int, draw: Draw, unended: set[int]) -> None:
+        """`unended` are the choices of its request. The rule sees them end together."""
         candidate = await draw()
+        unended.remove(position)
         self._flying -= 1
         self.refused |= candidate.refused
         if not candidate.end_ms > self.deadline_ms:
@@ -136,7 +150,8 @@ class _StageRun:
             is_scored = candidate.score is not None and math.isfinite(candidate.score)
             if candidate.generated and (is_scored or not self.stage.needs_score):
                 self._eligible[position] = candidate
-        if self._wakes_at_each or not self._flying:
+        is_news = self._wakes_at_each and (self.stage.needs_score or not unended)
+        if is_news or not self._flying:
             self._changes.announce()
 
     def _pool(self) -> Pool:

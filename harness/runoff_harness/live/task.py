@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 from runoff_harness.calling.budget import OverBudget
 from runoff_harness.calling.candidates import Candidate, Job
+from runoff_harness.calling.choices import Choices
 from runoff_harness.calling.steps import Steps
-from runoff_harness.live.loop import Drawn, Launch, drive
+from runoff_harness.live.loop import Draw, Drawn, Launch, drive
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.usage.bounds import Limits
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.step import requests
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import vocabulary as v
 
@@ -30,8 +32,12 @@ class Followed(NamedTuple):
 
 
 def opening_limits(policy: Policy, steps: Steps, task: Task) -> list[Limits]:
-    """The limits of each request with which a policy begins."""
-    return [steps.generation_limits(task, policy.arm_at(at)) for at in range(policy.opening)]
+    """What each of the candidates with which a policy begins has to reserve."""
+    opening = []
+    for first, *later in requests(policy, range(policy.opening)):
+        limits = steps.generation_limits(task, policy.arm_at(first))
+        opening += [limits, *[steps.as_later_choice(limits)] * len(later)]
+    return opening
 
 
 async def follow(policy: Policy, steps: Steps, span: TaskSpan, job: Job) -> Followed:
@@ -88,9 +94,9 @@ async def fill(baseline: Policy, steps: Steps, span: TaskSpan, job: Job) -> Cand
 def _drawing(
     candidate_at: Callable[[int, str | None], Candidate], steps: Steps, span: TaskSpan, job: Job
 ) -> Launch:
-    async def draw(stage: Policy, candidate: Candidate) -> Drawn:
+    async def draw(stage: Policy, candidate: Candidate, choices: Choices | None) -> Drawn:
         try:
-            await steps.generate(span, job, candidate)
+            await steps.generate(span, job, candidate, choices=choices)
             if stage.needs_score and (stage.score or v.DEFAULT_SCORE) not in candidate.scores:
                 await steps.verify(span, job, candidate)
         except OverBudget as refusal:
@@ -98,7 +104,13 @@ def _drawing(
             return Drawn(generated=False, end_ms=math.nan, refused=True)
         return _drawn(stage, candidate, span)
 
-    return lambda index, stage, arm: partial(draw, stage, candidate_at(index, arm))
+    def launch(indexes: list[int], stage: Policy, arm: str | None) -> list[Draw]:
+        candidates = [candidate_at(index, arm) for index in indexes]
+        due = [one.place for one in candidates if one.generation.succeeded is None]
+        choices = Choices(due, span.recorder.log) if len(due) > 1 else None
+        return [partial(draw, stage, candidate, choices) for candidate in candidates]
+
+    return launch
 
 
 def _drawn(stage: Policy, candidate: Candidate, span: TaskSpan) -> Drawn:

@@ -66,6 +66,7 @@ class Evaluation:
     generation_limits: Callable[[Task], Limits] | None = None
     verification_limits: Callable[[Task, Any], Limits] | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)  # Redacted wherever they turn up.
+    is_built_in: bool = False  # A generation is one request by the built-in client.
     expects_failures: bool = False  # An unusable reply is a finding, and never stops the run.
     candidate_ids: tuple[str, ...] = ()  # Names for the first launch indexes.
     synthetic: str | None = None  # If the usage is invented, what kind of data the run is.

@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.meter import Charged, UsageMeter
@@ -15,6 +15,17 @@ from runoff_traces.format.vocabulary import CUT_OFF, DEFAULT_SCORE, FinishReason
 from runoff_traces.usage.counts import FREE, Usage, as_dollars
 from runoff_traces.usage.replies import Reply
 from runoff_traces.usage.shapes import tier_terms
+
+Send = Callable[["Call", Mapping[str, Any], Limits | None], Awaitable[dict[str, Any]]]
+
+
+class Sharing(Protocol):
+    """Lets candidates that ask the same thing share one request."""
+
+    async def exchange(
+        self, call: "Call", url: str, body: Mapping[str, Any], limits: Limits | None, send: Send
+    ) -> dict[str, Any]:
+        """A reply with this call's own choice. `send` makes a request, if it has to make one."""
 
 
 class Call(Sender):
@@ -33,6 +44,7 @@ class Call(Sender):
     kept: Any = None
     reason_given: str | None = None
     asked: Any = None
+    sharing: Sharing | None = None  # For its first request by the built-in client.
     before_further_request: Callable[[Request], None] | None = None
     _finish: FinishReason | None = None
     _reported_ns = 0
