@@ -3,6 +3,6 @@
 As an eval file's `grade`, each of these also decides which answers vote together.
 """
 
-from runoff_harness.answers.graders import exact, math, numeric
+from runoff_harness.answers.graders import choice, exact, json, label, math, numeric
 
-__all__ = ["exact", "math", "numeric"]
+__all__ = ["choice", "exact", "json", "label", "math", "numeric"]

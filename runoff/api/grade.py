@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from runoff.api.overwriting import protect
 from runoff.options.declare import File, with_options
+from runoff.options.endpoint import method_wanted
 from runoff.options.grade import GradeOptions
 from runoff.options.load import names_of
 from runoff_harness.grading import regrade
@@ -56,8 +57,7 @@ async def grade(
     source, names = Path(run), names_of(options)
     wishes = Wishes(
         evaluation=_loaded(evaluation),
-        extract=options["extract"],
-        grade=options["grade"],
+        method=method_wanted(options),
         quality_scale=names.quality_scale,
     )
     if is_recorded(source):

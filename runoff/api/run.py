@@ -68,7 +68,7 @@ async def run(
     if evaluation is None:
         from runoff.api.without_code import evaluation_of  # An eval file may need no client.
 
-        references = (reference for _, reference in loaded)
+        references = loaded.distinct_references()
         frozen = _frozen(folder) if options["resume"] else None
         functions = evaluation_of(options, sampling.policy, references, frozen)
     else:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runoff.options.endpoint import EndpointOptions, headers_of, options_used
+from runoff.options.endpoint import EndpointOptions, headers_of, method_wanted, options_used
 from runoff.options.values import as_list
 from runoff_harness.answers.method import choose_method
 from runoff_harness.endpoint import arm_settings
@@ -33,8 +33,8 @@ def evaluation_of(
     """
     arms = _arms(options, policy)
     if policy and not frozen:
-        frozen = {"extract": policy.setup.extract, "grade": policy.setup.grade}
-    method = choose_method(options["extract"], options["grade"], references, frozen)
+        frozen = policy.setup.document()
+    method = choose_method(method_wanted(options), references, frozen)
     evaluations, prompts = {}, {}
     for name, arm in arms.items():
         endpoint = arm.endpoint(name)

@@ -3,11 +3,14 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from runoff.options.declare import File, Flag, flags_of
-from runoff.options.values import pairs
+from runoff.options.values import as_list, items, pairs
 from runoff_traces.base.errors import InputError
+
+if TYPE_CHECKING:
+    from runoff_harness.answers.method import Wanted
 
 
 def _request_settings(option: str, values: list[str]) -> dict[str, Any]:
@@ -99,19 +102,40 @@ class AnswerOptions(TypedDict, total=False):
     extract: Annotated[
         str | None,
         Flag(
-            "How to find the answer in a reply: number, choice, boxed, last-line, text or a "
-            "(regex). Default: auto, which goes by the references.",
+            "How to find the answer in a reply: number, choice, label, json, boxed, last-line, "
+            "text or a (regex). Default: auto, which goes by the references.",
             "HOW",
         ),
     ]
     grade: Annotated[
         str | None,
         Flag(
-            "How to compare an answer with its reference: exact, numeric, math or none. "
-            "Default: what suits `extract`.",
+            "How to compare an answer with its reference: exact, numeric, math, choice, label, "
+            "json or none. Default: what suits `extract`.",
             "HOW",
         ),
     ]
+    label_set: Annotated[
+        Sequence[str] | None,
+        Flag(
+            "The classes that a reply chooses among. Default: those of the references.",
+            "A,B,C",
+            list[str],
+            parse=items,
+        ),
+    ]
+    json_field: Annotated[str | None, Flag("Vote on this field of a reply's JSON.", "A.B")]
+
+
+def method_wanted(options: AnswerOptions) -> "Wanted":
+    from runoff_harness.answers.method import Wanted
+
+    return Wanted(
+        extract=options["extract"],
+        grade=options["grade"],
+        label_set=as_list(options["label_set"]),
+        json_field=options["json_field"],
+    )
 
 
 class _Generating(_Models, _Request, total=False):

@@ -22,7 +22,7 @@ from runoff_traces.base.errors import InputError
         ("number", "14-7", "7"),
         ("number", "7 - 14 = \N{MINUS SIGN}7", "-7"),
         ("number", "It lost -$1,000.50", "-1000.5"),
-        ("number", "1,2,3", "3"),
+        ("number", "1,2,3", None),
         ("number", "about .50", "0.5"),
         ("number", "so...5", "5"),
         ("number", "6.0e-3 metres", "0.006"),
@@ -192,7 +192,7 @@ PIECES += ["answer: ", '"answer": "', '"', "<answer>", "</answer>", "\n", "A", "
 
 @given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_no_text_makes_an_extractor_fail(output):
-    assert choice(output) in [None, *"ABCDEFGHIJ"]
+    assert choice(output) is None or re.fullmatch("[A-Z](,[A-Z])*", choice(output))
     assert boxed(output) is None or boxed(output) in output
     assert number(output) is None or numeric(number(output), number(output))
 

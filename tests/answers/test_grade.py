@@ -76,7 +76,7 @@ def test_another_grader_regroups_the_votes(cli, run, how):
 
 
 def test_words_that_are_wrong_only_in_form_are_pointed_out_and_can_be_accepted(cli, run):
-    assert "near_misses" in codes(run(["No", "Yes.", "**yes**", "yes"], ["yes"], "--json"))
+    assert "near_misses" in codes(run(["Rome", "Oslo.", "**oslo**", "Oslo"], ["Oslo"], "--json"))
     cli("grade", "run", "--grade", "math")
     assert (labels(), accuracy(cli, 4)) == ([False, True, True, True], 100)
 

@@ -10,7 +10,7 @@ from runoff.graders import exact, math, numeric
 from runoff_harness.answers import equivalence
 from runoff_harness.answers.equivalence import math_key
 from runoff_harness.answers.keys import vote_key, vote_key_async
-from runoff_harness.answers.method import choose_method
+from runoff_harness.answers.method import Wanted, choose_method
 from runoff_harness.answers.worker import Worker
 from runoff_traces.base.errors import InputError
 
@@ -227,38 +227,44 @@ def test_only_a_boxed_answer_votes_as_mathematics_unasked():
     [
         ([4, "1,000", 2.5, "-3/4", "$18", None], "number", "numeric"),
         (["She has 9 * 2 = 18.\n#### 18"], "number", "numeric"),
-        (["A", "J", "C"], "choice", "exact"),
-        (["(A)", "b"], "choice", "math"),
+        (["A", "J", "C", "K", "Z"], "choice", "choice"),
+        (["(A)", "b", "D, B", "AC"], "choice", "choice"),
+        (["A B C", "C A B"], "text", "exact"),
+        (["billing", "Shipping", "billing", "shipping"], "label", "label"),
+        (["yes"], "label", "label"),
+        (["Paris", "Paris", "Rome", "Oslo"], "text", "exact"),
+        ([{"a": 1}, '{"a": 2}', [{"a": 3}]], "json", "json"),
+        (["[1, 2]", "(1, 2]"], "boxed", "math"),
         (["4", r"\frac{1}{2}", "x+1", r"\text{east}", "(1,2)"], "boxed", "math"),
         (["Paris", "4", "Rome"], "text", "exact"),
         (["2027-01-05", "2027-03-01"], "text", "exact"),
         (["def f(a):\n    return a + 1"], "text", "exact"),
-        ([True, False], "text", "exact"),
+        ([True, False], "label", "label"),
         ([], "text", "exact"),
     ],
 )
 def test_the_references_as_a_whole_choose_the_extractor(references, extract, grade):
-    method = choose_method(None, None, references)
+    method = choose_method(Wanted(), references)
     assert (method.extract_name, method.grade_name) == (extract, grade)
     assert f'extract="{extract}"' in method.findings[0].message
 
 
 def test_what_was_frozen_is_used_whatever_the_references_are():
     frozen = {"extract": "boxed", "grade": "exact"}
-    assert choose_method("auto", None, [4], frozen) == choose_method("boxed", "exact")
-    assert choose_method("number", None, [4], frozen).grade_name == "numeric"
+    assert choose_method(Wanted(extract="auto"), [4], frozen).frozen == frozen
+    assert choose_method(Wanted(extract="number"), [4], frozen).grade_name == "numeric"
 
 
 @pytest.mark.parametrize("grade", ["numeric", None])
 def test_a_stray_reference_among_numbers_is_named(grade):
     with pytest.raises(InputError, match="1 reference: 'seven'"):
-        choose_method(None, grade, [*range(40), "seven"])
+        choose_method(Wanted(grade=grade), [*range(40), "seven"])
 
 
 @pytest.mark.parametrize("broken", ["2,5", "1.250,75", "NaN", "#DIV/0!"])
 def test_a_number_that_a_spreadsheet_broke_does_not_turn_all_references_into_text(broken):
     with pytest.raises(InputError, match=f"1 reference: '{broken}'"):
-        choose_method(None, None, ["\uff11\uff12", broken])
+        choose_method(Wanted(), ["\uff11\uff12", broken])
 
 
 @pytest.mark.integration

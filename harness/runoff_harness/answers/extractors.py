@@ -1,34 +1,24 @@
 """Ways to find the short answer in an output. Each passes over a reasoning model's thinking."""
 
 import re
-from collections.abc import Callable
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Final
 
+from runoff_harness.answers import json_values
+from runoff_harness.answers.graders import reference_texts
 from runoff_harness.answers.keys import Latex
-from runoff_harness.answers.letters import chosen_letter
+from runoff_harness.answers.label_sets import label_set
+from runoff_harness.answers.letters import LETTERS
 from runoff_harness.answers.marks import last_box, marked
-from runoff_harness.answers.notation import read_notation
-from runoff_harness.answers.numerals import NUMBER, respelled, spelled, value_of
 from runoff_harness.answers.reasoning import conclusion
-from runoff_traces.base.errors import InputError, listed
+from runoff_harness.answers.stated_numbers import number_in
+from runoff_harness.answers.wording import NEXT_QUESTION, STATEMENT
+from runoff_traces.base.errors import InputError
 
 Extractor = Callable[[str], str | None]
 
-_STATEMENT: Final = re.compile(
-    r"(?:\banswer(?: is\b|[ *]*+:)|^####(?= \S+\s*+$))"
-    r"(?:[\s:*$]|\\[(\[]|\b(?:about|approximately|therefore)\b)*+",
-    re.IGNORECASE | re.MULTILINE,
-)
-# A number is no stated answer if it opens a calculation or a numbered list, or is taken back.
-_CALCULATION: Final = re.compile(r"(?:[^\n.=]|\.\d){0,80}=| ?(?:[-+*/x] ?[\d$(]|\\(?:times|sqrt))")
-_LIST_ITEM: Final = re.compile(r"1[.)] +\S.*\n\s*2[.)] ")
-_RETRACTION: Final = re.compile(r"\b(?:wait|wrong|mistake|actually|incorrect)\b", re.IGNORECASE)
-_SCALE: Final = re.compile(r" (?:thousand|million|billion|trillion)\b")
-_BOLD: Final = re.compile(r"\*\*([^*\n]++)\*\*(?!:)")
-_INDEX: Final = re.compile(r"[\^_](?:(?<=[a-zA-Z})]\^)|(?<=\w_))(?:\{-?\d++\}|-?\d++)")
-_ALGEBRA: Final = re.compile(r"[\\^_+*/<>!]|\d[a-zA-Z]\b|\b[a-z] ?-|\d ?[a-z]$")
+_GIVES_AN_ANSWER: Final = re.compile(rf"{STATEMENT}[ :*]*+[^\s:]|####")
 
 
 def number(output: str | None) -> str | None:
@@ -41,20 +31,18 @@ def number(output: str | None) -> str | None:
     Args:
         output: A model's whole reply.
     """
-    reply = conclusion(output or "")
-    if mark := marked(reply):
-        return _marked_number(mark)
-    value = _unmarked_number(_INDEX.sub("", respelled(reply)).strip())
-    return None if value is None else spelled(value)
+    return _first_answer(number_in, output)
 
 
 def choice(output: str | None) -> str | None:
-    """The capital letter, from A to J, that an output chooses, or None if it chooses none.
+    """The capital letter that an output chooses, or None if it chooses none.
+
+    Several letters that are chosen together are given in order, as in `B,D`.
 
     Args:
         output: A model's whole reply.
     """
-    return chosen_letter(conclusion(output or ""))
+    return _first_answer(LETTERS.chosen, output)
 
 
 def boxed(output: str | None) -> str | None:
@@ -65,8 +53,37 @@ def boxed(output: str | None) -> str | None:
     Args:
         output: A model's whole reply.
     """
-    content = last_box(conclusion(output or ""))
+    content = _first_answer(last_box, output)
     return None if content is None else Latex(content)
+
+
+def label(labels: Iterable[str]) -> Callable[[str | None], str | None]:
+    """An extractor that gives the one of these labels that an output chooses, or None.
+
+    Args:
+        labels: Every class, such as `["yes", "no"]`. Their case and their gaps do not matter.
+
+    Raises:
+        InputError: There are fewer than two labels, or one is very long.
+    """
+    labels = [labels] if isinstance(labels, str) else reference_texts(list(labels))
+    return partial(_first_answer, label_set(labels).chosen)
+
+
+def json(output: str | None, field: str | None = None) -> str | None:
+    """The JSON in an output, bare or fenced, or None. Equal values get one spelling.
+
+    Args:
+        output: A model's whole reply.
+        field: A path such as `address.city`, to take that field alone.
+    """
+    text = json_values.json_in(output or "")
+    if text is None:
+        return None
+    try:
+        return json_values.spelled(json_values.field_of(json_values.parsed(text), field))
+    except LookupError:
+        return None
 
 
 def whole_text(output: str) -> str | None:
@@ -77,11 +94,17 @@ def last_line(output: str) -> str | None:
     return conclusion(output).strip().rpartition("\n")[2] or None
 
 
+def gives_whole_reply(extract: object) -> bool:
+    """Whether an extractor's answers are content, which stays off the spans."""
+    return extract is whole_text or extract is json
+
+
 EXTRACTORS: Final[dict[str, Extractor]] = {
     "text": whole_text,
     "number": number,
     "boxed": boxed,
     "choice": choice,
+    "json": json,
     "last-line": last_line,
 }
 
@@ -99,7 +122,7 @@ def extractor(how: str) -> Extractor:
         raise InputError(f"`extract`: {how} is not a regular expression: {error}.") from None
     if pattern.groups != 1:
         raise InputError(
-            f"`extract` is {how}, and must be one of {listed(['auto', *EXTRACTORS], 6)}, "
+            f"`extract` is {how}, and must be one of auto, label, {', '.join(EXTRACTORS)}, "
             "or a regular expression with one (group)."
         )
 
@@ -110,46 +133,13 @@ def extractor(how: str) -> Extractor:
     return last_match
 
 
-@lru_cache(maxsize=1024)
-def _marked_number(mark: str) -> str | None:
-    """A mark that holds several numbers, or algebra, holds no number."""
-    notation = read_notation(re.split(r"=|\\approx", mark)[-1])
-    value = notation.number
-    if value is None and not _ALGEBRA.search(notation.text):
-        found = list(NUMBER.finditer(notation.text))
-        if len(found) == 1:
-            value = value_of(found[0])
-    return None if value is None else spelled(value)
-
-
-def _unmarked_number(reply: str) -> Fraction | None:
-    found = _stated(reply) or _in_bold(reply) or _last(reply)
-    if not found:
-        return None
-    if scale := _SCALE.match(reply, found.end()):
-        return read_notation(found[0] + scale[0]).number
-    return value_of(found)
-
-
-def _stated(reply: str) -> re.Match[str] | None:
-    statements = list(_STATEMENT.finditer(reply))
-    found = NUMBER.match(reply, statements[-1].end()) if statements else None
-    if not found or _LIST_ITEM.match(reply, found.start()):
-        return None
-    if _CALCULATION.match(reply, found.end()) or _RETRACTION.search(reply, found.end()):
-        return None
-    return found
-
-
-def _in_bold(reply: str) -> re.Match[str] | None:
-    start = reply.rfind("\n") + 1
-    line, bolds = reply[start:], _BOLD.finditer(reply, start)
-    found = [number for bold in bolds for number in NUMBER.finditer(reply, *bold.span(1))]
-    if len(found) != 1 or line.startswith("**") or "=" in line.rpartition("**")[2]:
-        return None
-    return found[0]
-
-
-def _last(reply: str) -> re.Match[str] | None:
-    found = list(NUMBER.finditer(reply))
-    return found[-1] if found else None
+def _first_answer(find: Extractor, output: str | None) -> str | None:
+    """The answer to the question that was asked, where a model runs on to invent another."""
+    reply = conclusion(output or "")
+    question = NEXT_QUESTION.search(reply)
+    before = reply[: question.start()] if question else ""
+    first = find(before) if before.strip() else None
+    if first is None:
+        return find(reply)
+    is_stated = marked(before) or _GIVES_AN_ANSWER.search(before)
+    return first if is_stated or first == find(reply) else None

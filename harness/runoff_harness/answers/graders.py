@@ -1,11 +1,15 @@
-"""Ways to tell whether an answer is right. Each accepts any one of a list of references."""
+"""Ways to tell whether an answer is right. Most accept any one of a list of references."""
 
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from json import dumps
 from typing import Final
 
 from runoff_harness.answers.equivalence import equal
+from runoff_harness.answers.json_values import json_key
+from runoff_harness.answers.label_sets import label_key
+from runoff_harness.answers.letters import letter_set
 from runoff_harness.answers.notation import read_notation
 from runoff_traces.base.errors import InputError
 
@@ -57,12 +61,57 @@ def math(answer: str | None, reference: object) -> bool:
     return answer is not None and any(equal(str(answer), r) for r in reference_texts(reference))
 
 
-GRADERS: Final[dict[str, Grade]] = {"exact": exact, "numeric": numeric, "math": math}
+def choice(answer: str | None, reference: object) -> bool:
+    """Whether the answer is the same letter, or set of letters, as the reference.
+
+    Args:
+        answer: What an extractor found, such as `B,D`. None is never right.
+        reference: The right letters, such as `(b)`, `D, B` or `BD`, or a list of right answers.
+    """
+    letters = answer and letter_set(answer)
+    return bool(letters) and letters in map(letter_set, reference_texts(reference))
+
+
+def label(answer: str | None, reference: object) -> bool:
+    """Whether the answer is the reference, whatever their case, gaps or final full stop.
+
+    Args:
+        answer: What an extractor found. None is never right.
+        reference: The right label, or a list of right labels.
+    """
+    return answer is not None and label_key(answer) in map(label_key, reference_texts(reference))
+
+
+def json(answer: str | None, reference: object, field: str | None = None) -> bool:
+    """Whether the answer equals the reference as a JSON value, whatever the order of its keys.
+
+    Args:
+        answer: What an extractor found. None is never right.
+        reference: The right value, or its JSON. A list is one value, and not several right ones.
+        field: The path that the answer was taken from. A whole reference is cut down to it.
+    """
+    return answer is not None and json_key(answer) == json_key(reference_text(reference), field)
+
+
+GRADERS: Final[dict[str, Grade]] = {
+    "exact": exact,
+    "numeric": numeric,
+    "math": math,
+    "choice": choice,
+    "label": label,
+    "json": json,
+}
 
 
 def reference_texts(reference: object) -> list[str]:
     each = reference if isinstance(reference, list | tuple) else [reference]
-    return [str(one).lower() if isinstance(one, bool) else str(one).strip() for one in each]
+    return [reference_text(one) for one in each]
+
+
+def reference_text(reference: object) -> str:
+    if isinstance(reference, bool | dict | list | tuple):
+        return dumps(reference, ensure_ascii=False, default=str)
+    return str(reference).strip()
 
 
 def reference_number(text: str) -> Fraction | None:

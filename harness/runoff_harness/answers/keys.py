@@ -7,11 +7,15 @@ policy, a resumed run and a replay all group the same answers.
 import hashlib
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Final
 
 import anyio
 
 from runoff_harness.answers import graders
 from runoff_harness.answers.equivalence import math_key, plain_key
+from runoff_harness.answers.json_values import json_key
+from runoff_harness.answers.label_sets import label_key
+from runoff_harness.answers.letters import letter_set
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.answers.numerals import spelled
 
@@ -34,15 +38,23 @@ def number_key(answer: str) -> str:
     return answer if value is None else spelled(value)
 
 
+def letters_key(answer: str) -> str:
+    return letter_set(answer) or answer
+
+
+_KEY_OF_GRADER: Final[dict[object, VoteKey]] = {
+    graders.exact: text_key,
+    graders.numeric: number_key,
+    graders.math: math_key,
+    graders.choice: letters_key,
+    graders.label: label_key,
+    graders.json: json_key,
+}
+
+
 def implied_key(grade: object) -> VoteKey | None:
     """The key that groups answers as a built-in grader does, or None for any other grader."""
-    if grade is graders.math:
-        return math_key
-    if grade is graders.numeric:
-        return number_key
-    if grade is graders.exact:
-        return text_key
-    return None
+    return next((key for grader, key in _KEY_OF_GRADER.items() if grader is grade), None)
 
 
 def vote_key(answer: object, how: VoteKey | None = None) -> str | None:
@@ -58,7 +70,7 @@ async def vote_key_async(answer: object, how: VoteKey | None = None) -> str | No
     text, chosen = _text(answer), _chosen(answer, how)
     if not text:
         return None
-    if chosen is text_key or chosen is number_key:
+    if chosen is not math_key and chosen in _KEY_OF_GRADER.values():
         return chosen(text)
     if chosen is math_key and (plain := plain_key(text)):
         return plain

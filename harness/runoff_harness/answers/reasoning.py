@@ -2,13 +2,17 @@
 
 from typing import Final
 
-# How thinking opens and closes where a server leaves it in the text: DeepSeek-R1 and Qwen,
-# prompted models, Magistral, and gpt-oss. A chat template may have written the opening itself.
+# How thinking opens and closes where a server leaves it in the text. A chat template may have
+# written the opening itself.
 _THINKING: Final = (
-    ("<think>", "</think>"),
-    ("<thinking>", "</thinking>"),
-    ("[THINK]", "[/THINK]"),
-    ("<|channel|>analysis", "<|channel|>final<|message|>"),
+    ("<think>", "</think>"),  # DeepSeek, Qwen, GLM and most others.
+    ("<thinking>", "</thinking>"),  # Prompted models.
+    ("<thought>", "</thought>"),
+    ("[THINK]", "[/THINK]"),  # Magistral.
+    ("<|channel|>analysis", "<|channel|>final<|message|>"),  # gpt-oss.
+    ("<|channel>thought", "<channel|>"),  # Gemma.
+    ("<seed:think>", "</seed:think>"),  # Seed-OSS.
+    ("◁think▷", "◁/think▷"),  # Kimi.
 )
 
 

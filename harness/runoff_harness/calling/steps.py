@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from runoff_harness.answers.extractors import whole_text
+from runoff_harness.answers.extractors import gives_whole_reply
 from runoff_harness.answers.keys import vote_key_async
 from runoff_harness.answers.labels import as_graded
 from runoff_harness.calling.caller import Caller, Work
@@ -109,7 +109,7 @@ class Steps:
             call.kept = output
         if call.answered is None and call.kept is not None and not call.cut_off:
             if extract:
-                call.answer(extract(call.kept), private=extract is whole_text)
+                call.answer(extract(call.kept), private=gives_whole_reply(extract))
             else:
                 call.answer(as_text(call.kept), private=True)  # It is the output, so it is content.
         given = call.given_answer

@@ -7,6 +7,7 @@ from typing import Any, Final, TypeVar
 import msgspec
 
 from runoff_harness.answers.errors import AbortedReply, UnusableReply
+from runoff_harness.answers.json_values import json_in
 from runoff_harness.answers.reasoning import conclusion
 from runoff_traces.base.errors import InputError
 
@@ -46,19 +47,9 @@ class Completion(msgspec.Struct, frozen=True):
         if self.finish_reason == "length":
             raise UnusableReply("The reply was cut at its token limit.")
         try:
-            return msgspec.json.decode(_json_text(self.text), type=shape)
+            return msgspec.json.decode(json_in(self.text) or conclusion(self.text), type=shape)
         except (msgspec.DecodeError, RecursionError) as error:
             raise UnusableReply(f"The reply is not the JSON that was asked for: {error}.") from None
-
-
-def _json_text(text: str) -> str:
-    """The text without thinking or a code fence. JSON that merely quotes those is left whole."""
-    if not text.lstrip().startswith("{"):
-        text = conclusion(text)
-    text = text.strip()
-    if text.startswith("{") or not text.endswith("```"):
-        return text
-    return text.partition("```")[2].removeprefix("json").removesuffix("```")
 
 
 class _Part(msgspec.Struct):

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
-from runoff_harness.answers.graders import GRADERS, exact, numeric, reference_texts
+from runoff_harness.answers import graders
+from runoff_harness.answers.graders import GRADERS, exact, numeric
 from runoff_harness.answers.labels import ScaleError, as_label
-from runoff_harness.answers.notation import read_notation
 from runoff_harness.recording.failures import diagnose
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import Privacy
@@ -80,7 +80,7 @@ class Grader:
                 self._respelled_and_right += is_reference
                 labels[candidate_id] = label
                 if self._grade is exact and not label:
-                    self._near_misses += _differs_in_form(answers[candidate_id], reference)
+                    self._near_misses += graders.label(answers[candidate_id], reference)
         if mistyped and not self.mistyped:
             event = f"grade called an answer wrong that equals its reference. {_NOT_TEXT}"
             self._log.warning(event, task=task_id)
@@ -97,9 +97,9 @@ class Grader:
             yield warning(
                 "near_misses",
                 f"The exact grader rejected {counted(self._near_misses, 'answer')} only for letter "
-                "case, bold type or a final full stop.",
+                "case, gaps, bold type or a final full stop.",
                 self._near_misses,
-                fix="If those are right, `runoff grade SOURCE --grade math` accepts them.",
+                fix='If those are right, grade again with `grade="label"`.',
             )
         if self.failures:
             yield warning(
@@ -156,11 +156,6 @@ class Grader:
 def _wants_signals(verdict: object) -> bool:
     """Python raises a plain ValueError for this, so only the message tells it from others."""
     return isinstance(verdict, ValueError) and "signal" in str(verdict)
-
-
-def _differs_in_form(answer: str, reference: Any) -> bool:
-    words = read_notation(answer).words
-    return bool(words) and any(read_notation(r).words == words for r in reference_texts(reference))
 
 
 def _respells(answer: str, reference: Any) -> bool:

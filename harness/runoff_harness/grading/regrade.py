@@ -59,8 +59,7 @@ class _Run:
         manifest = read_manifest(folder)
         history = History(folder, manifest)
         pools = history.candidates(lambda task_id: True)
-        provenance = manifest.plan.provenance
-        made = Heading(extract=provenance.get("extract"), grade=provenance.get("grade"))
+        made = Heading(**run_folder.method_of(manifest))
         keys = {place: _hash(candidate) for place, candidate in _each(pools)}
         if saved := read_answers(folder):
             made = saved[0]
@@ -92,7 +91,7 @@ async def grade(folder: Path, wishes: Wishes, tasks: Tasks | None) -> Grading:
             runs, skipped = [_Run.read(folder)], []
         frozen_scale = read_manifest(runs[-1].folder).quality_scale
         wishes = replace(wishes, quality_scale=wishes.quality_scale or frozen_scale)
-        references = [reference for _, reference in tasks or ()]
+        references = list(tasks.distinct_references()) if tasks else []
         regrader = _regrader(runs, wishes, references, is_service)
         by_input = by_wording(tasks) if is_service else {}
         for run in runs:
@@ -101,7 +100,11 @@ async def grade(folder: Path, wishes: Wishes, tasks: Tasks | None) -> Grading:
             else:
                 known = by_id(tasks, run.questions, run.pools, folder)
             await _regrade(run, regrader, known)
-        if is_service and not any(run.new_labels for run in runs) and wishes.grade != NO_GRADE:
+        if (
+            is_service
+            and not any(run.new_labels for run in runs)
+            and wishes.method.grade != NO_GRADE
+        ):
             raise InputError(
                 f"{folder}: no request matches a task. A task's input must be the whole of a "
                 "request's last user message, or its list of messages. `runoff show` prints those."
@@ -130,7 +133,7 @@ def _own_tasks(folder: Path, wishes: Wishes) -> Tasks | None:
     for segment in reversed(read_manifest(folder).segments):
         if segment.task_file and (folder / segment.task_file).is_file():
             return Tasks(folder / segment.task_file, Names(segment.task_columns))
-    if wishes.grade == NO_GRADE:
+    if wishes.method.grade == NO_GRADE:
         return None
     raise InputError(f"{folder}: a run keeps no references. Give its task file with `tasks`.")
 
@@ -163,7 +166,7 @@ def _regrader(
     """Unless the user says otherwise, answers are found in the way that they last were."""
     made = runs[-1].made
     frozen = _settled(made, wishes, is_service)
-    is_told = bool(wishes.extract or wishes.own_extract or frozen.get("extract"))
+    is_told = bool(wishes.names_extractor or frozen.get("extract"))
     if made.extracted_by_code and not is_told:
         raise InputError(
             f"{runs[-1].folder}: its answers were last found by an eval file's extract(). "
@@ -175,19 +178,18 @@ def _regrader(
         for candidate in candidates:
             if isinstance(candidate.output, str) and candidate.answer == candidate.output.strip():
                 candidate.answer = candidate.output
-    grade = NO_GRADE if wishes.own_grade else wishes.grade
-    method = choose_method(wishes.extract, grade, references, frozen)
+    method = choose_method(wishes.built_in, references, frozen)
     return Regrader(wishes, method, keeps_answers=keeps_answers)
 
 
-def _settled(made: Heading, wishes: Wishes, is_service: bool) -> dict[str, str | None]:
+def _settled(made: Heading, wishes: Wishes, is_service: bool) -> dict[str, Any]:
     """The earlier choices that still hold. Whoever names an extractor gets its grader too."""
-    if wishes.extract or wishes.own_extract:
+    if wishes.names_extractor:
         return {}
     # A server has no references to choose by, and a whole reply is seldom a number.
-    if made.extract == "text" and (is_service or wishes.grade == "numeric"):
+    if made.extract == "text" and (is_service or wishes.method.grade == "numeric"):
         return {}
-    return {"extract": made.extract, "grade": None if made.grade == NO_GRADE else made.grade}
+    return made.method | {"grade": None if made.grade == NO_GRADE else made.grade}
 
 
 def _was_extracted(candidate: Candidate) -> bool:
@@ -232,8 +234,12 @@ def _save(run: _Run, regrader: Regrader, wishes: Wishes) -> Path | None:
         extract=regrader.extract_name,
         grade=regrader.grade_name,
         extracted_by_code=wishes.own_extract is not None,
+        **regrader.settings,
     )
-    is_other_method = heading.has_new_answers and heading != run.made
+    is_other_method = heading.has_new_answers and (heading.method, heading.extracted_by_code) != (
+        run.made.method,
+        run.made.extracted_by_code,
+    )
     has_new_keys = bool(run.was_regraded or is_other_method or _changed_answers(run))
     labels, backup = _labels(run), None
     if not run.labels.items() <= labels.items():
@@ -267,7 +273,8 @@ def _freeze_scale(folder: Path, scale: Scale | None) -> None:
 
 def _answers(run: _Run, heading: Heading, privacy: Privacy) -> Iterator[SavedAnswer]:
     """The file may be shared like the spans, so it shows only what a span would."""
-    is_shown = heading.has_new_answers and heading.extract != "text"
+    is_whole_reply = heading.extract in ("text", "json") and not heading.json_field
+    is_shown = heading.has_new_answers and not is_whole_reply
     for (task_id, name), candidate in _each(run.pools):
         shown = None
         if candidate.answer and is_shown:

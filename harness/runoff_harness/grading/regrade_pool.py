@@ -1,7 +1,7 @@
 """Answers, keys and labels for the saved outputs of one task. Nothing is generated again."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -9,7 +9,7 @@ import anyio
 
 from runoff_harness.answers.keys import VoteKey, vote_key
 from runoff_harness.answers.labels import as_graded
-from runoff_harness.answers.method import Method
+from runoff_harness.answers.method import NO_GRADE, Method, Wanted
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_harness.grading.labelling import Grader
@@ -70,17 +70,25 @@ class Wishes:
     """What the user asked for. A named extractor or grader takes the place of the eval's own."""
 
     evaluation: Evaluation
-    extract: str | None = None
-    grade: str | None = None
+    method: Wanted
     quality_scale: Scale | None = None
 
     @property
     def own_extract(self) -> Callable[[Any], Any] | None:
-        return None if self.extract else self.evaluation.extract
+        return None if self.method.extract_name else self.evaluation.extract
 
     @property
     def own_grade(self) -> Callable[[str, Any], Any] | None:
-        return None if self.grade else self.evaluation.grade
+        return None if self.method.grade else self.evaluation.grade
+
+    @property
+    def names_extractor(self) -> bool:
+        return bool(self.method.extract or self.method.extract_name or self.own_extract)
+
+    @property
+    def built_in(self) -> Wanted:
+        """What is left to the built-in extractors and graders."""
+        return replace(self.method, grade=NO_GRADE) if self.own_grade else self.method
 
 
 class Regrader:
@@ -89,6 +97,7 @@ class Regrader:
     def __init__(self, wishes: Wishes, method: Method, *, keeps_answers: bool) -> None:
         self.privacy = Privacy(secrets=wishes.evaluation.secrets)
         self.extract_name = None if keeps_answers or wishes.own_extract else method.extract_name
+        self.settings = method.settings if self.extract_name else {}
         self.grade_name = None if wishes.own_grade else method.grade_name
         self.labelled = self.correct = self.unanswered = 0
         self._ratings: list[float] = []

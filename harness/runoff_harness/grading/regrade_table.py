@@ -9,7 +9,8 @@ from typing import Any, Final
 
 import polars as pl
 
-from runoff_harness.answers.method import AUTO, NO_GRADE, choose_method
+from runoff_harness.answers.graders import reference_text, reference_texts
+from runoff_harness.answers.method import NO_GRADE, choose_method
 from runoff_harness.calling.candidates import Candidate, Progress
 from runoff_harness.grading.regrade_columns import calls_left_out, write_table
 from runoff_harness.grading.regrade_pool import Grading, Regrader, Wishes
@@ -35,13 +36,12 @@ async def grade_table(
             "If it calls them otherwise, name them with `map`."
         )
     references = _references(recording, content, tasks)
-    if not references and wishes.grade != NO_GRADE:
+    if not references and wishes.method.grade != NO_GRADE:
         raise InputError(
             f'{name}: none of its tasks has a reference. Give them in a column "reference", or in '
             "a task file with the same ids as `tasks`."
         )
-    grade = NO_GRADE if wishes.own_grade else wishes.grade
-    method = choose_method(wishes.extract, grade, references.values())
+    method = choose_method(wishes.built_in, references.values())
     if not rows["output"].count() and _holds_replies(rows, wishes):
         rows = rows.with_columns(output="earlier_answer")
     keeps_answers = not rows["output"].count()
@@ -107,7 +107,7 @@ def _rows(recording: Recording, content: Content) -> pl.DataFrame:
 
 def _holds_replies(rows: pl.DataFrame, wishes: Wishes) -> bool:
     """Whether the column "answer" holds what the model wrote, and not what that concludes."""
-    if wishes.own_extract or wishes.extract not in (None, AUTO, "boxed"):
+    if wishes.own_extract or wishes.method.extract_name not in (None, "boxed"):
         return True
     answers = rows["earlier_answer"].drop_nulls()
     return answers.str.contains(_SENTENCE).sum() > len(answers) / 2
@@ -131,8 +131,8 @@ def _reference_value(text: str) -> Any:
 
 def _reference_text(reference: Any) -> str:
     if isinstance(reference, list):
-        return json.dumps([str(one) for one in reference], ensure_ascii=False)
-    return str(reference)
+        return json.dumps(reference_texts(reference), ensure_ascii=False)
+    return reference_text(reference)
 
 
 def _pools(rows: pl.DataFrame) -> Iterator[tuple[str, list[Candidate]]]:

@@ -16,12 +16,12 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import read_bytes
+from runoff_traces.format.run_folder import METHOD_KEYS
 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy
 
 _BY_ARM: Final = ("ARMS", "ARMS_N", "GENERATE_LIMITS")
-_SHARED: Final = ("extract", "grade")
 _DEEPEST: Final = 8
 
 
@@ -98,13 +98,13 @@ def combined(evaluations: Mapping[str, Evaluation], counts: Mapping[str, int | N
 
     arms = []
     for name, evaluation in evaluations.items():
-        provenance = {k: v for k, v in evaluation.provenance.items() if k not in _SHARED}
+        provenance = {k: v for k, v in evaluation.provenance.items() if k not in METHOD_KEYS}
         arms.append(Arm(name, counts.get(name), provenance, evaluation.generation_limits))
     return replace(
         first,
         generate=generate,
         arms=tuple(arms),
-        provenance={k: v for k, v in first.provenance.items() if k in _SHARED},
+        provenance={k: v for k, v in first.provenance.items() if k in METHOD_KEYS},
         generation_limits=None,
         secrets=tuple(secret for each in evaluations.values() for secret in each.secrets),
     )

@@ -55,6 +55,15 @@ class Tasks:
     def __iter__(self) -> Iterator[tuple[Task, Any]]:
         return map(_parse, self._rows)
 
+    def distinct_references(self) -> Iterator[Any]:
+        """A reference for each question. Repeats of one would make its answer look like a class."""
+        seen = set()
+        for task, reference in self:
+            question = hash(json_line((task.input, reference)))
+            if task.input is None or question not in seen:
+                seen.add(question)
+                yield reference
+
     def begin_with(self, sha256: str, among: Container[str] | None = None) -> bool:
         """Whether the first tasks, or the first of those `among` some ids, have this hash."""
         digest = hashlib.sha256()

@@ -20,11 +20,15 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
         arms: Each arm's model, URL, prompt and settings. An only arm without a name is under "".
         extract: The name of the extractor.
         grade: The name of the grader, which says which answers count as equal.
+        label_set: The labels that the extractor `label` chooses among.
+        json_field: The field that the extractor `json` takes.
     """
 
     arms: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict, name="arm_settings")
     extract: str | None = None
     grade: str | None = None
+    label_set: list[str] | None = None
+    json_field: str | None = None
 
     def document(self) -> dict[str, Any]:
         """Its keys in a policy file. Whatever is not known is left out."""
@@ -62,7 +66,7 @@ class PolicyFile(NamedTuple):
             fields.pop(key, None)
         if envelope.format_version == 1:
             _keep_schedule(fields)
-        setup = Setup(arms=envelope.arms, extract=envelope.extract, grade=envelope.grade)
+        setup = Setup(**{name: getattr(envelope, name) for name in Setup.__struct_fields__})
         return PolicyFile(place, fields, setup, envelope.evidence)
 
 

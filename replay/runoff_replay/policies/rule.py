@@ -22,7 +22,7 @@ MAX_N: Final = 100_000
 RESERVED: Final = frozenset(
     {"rule", "n", "score", "deadline_ms", "spare", "max_in_flight", "arms", "then", "setup"}
     | {"parameters", "format_version", "input_sha256", "evidence", "arm_settings", "extract"}
-    | {"grade", "to_come", "choices"}
+    | {"grade", "label_set", "json_field", "to_come", "choices"}
 )
 
 

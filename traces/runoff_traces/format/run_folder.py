@@ -24,6 +24,8 @@ POLICIES: Final = "policies.json"
 SOURCES: Final = "sources.json"  # Fingerprints of the files and constants that the eval used.
 PROMPTS: Final = "prompts.json"  # Private, like the outputs.
 LOCK: Final = ".lock"
+# The keys of a run's provenance that say how its answers were found and graded.
+METHOD_KEYS: Final = ("extract", "grade", "label_set", "json_field")
 _FIXED_NAMES: Final = (MANIFEST, LABELS, PRICES, OUTPUTS, ANSWERS, POLICIES, SOURCES, PROMPTS)
 _OF_SEGMENT: Final = re.compile(r"spans.*\.jsonl.*|started.*\.jsonl")
 
@@ -141,14 +143,19 @@ def read_manifest(folder: Path) -> Manifest:
     return decode(content, Manifest, path)
 
 
+def method_of(manifest: Manifest) -> dict[str, Any]:
+    provenance = manifest.plan.provenance
+    return {name: provenance[name] for name in METHOD_KEYS if provenance.get(name)}
+
+
 def setup_of(manifest: Manifest, folder: Path | None = None) -> dict[str, Any]:
-    """What a live run needs to behave as this one did: `arms`, `extract` and `grade`.
+    """What a live run needs to behave as this one did: `arms`, and its method.
 
     `arms` has the model and settings of each arm by its name, which is "" for an only arm. With
     the run's `folder` it also has their URLs, system messages and prompts. It never holds a key.
     """
     provenance = manifest.plan.provenance
-    setup = {name: provenance[name] for name in ("extract", "grade") if provenance.get(name)}
+    setup = method_of(manifest)
     prompts: dict[str, dict[str, Any]] = {}
     if folder and (path := folder / PROMPTS).exists():
         prompts = decode(read_bytes(path), Prompts, path).arms

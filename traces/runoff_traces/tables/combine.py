@@ -11,7 +11,7 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import Finding, blocking, distinct, gap, note
-from runoff_traces.format.run_folder import Manifest
+from runoff_traces.format.run_folder import Manifest, method_of
 from runoff_traces.format.vocabulary import Outcome, Role
 from runoff_traces.tables import schema as tables
 from runoff_traces.tables.assembly import assemble, refuse
@@ -199,10 +199,7 @@ def _about_arms(recordings: Sequence[Recording]) -> Iterator[Finding]:
 
     # A run's votes are by the hash of an answer's key, and any other source's are by its text.
     methods = {
-        frozenset(
-            (manifest.plan.provenance.get("extract"), manifest.plan.provenance.get("grade"))
-            for manifest in recording.origin.manifests
-        )
+        frozenset(repr(method_of(manifest)) for manifest in recording.origin.manifests)
         for recording in recordings
     }
     if len(methods) > 1:

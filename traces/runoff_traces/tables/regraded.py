@@ -7,7 +7,7 @@ of those on the spans, which never change.
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 import polars as pl
@@ -26,7 +26,13 @@ class Heading(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     extract: str | None = None  # The names of the built-in ones, where those were used.
     grade: str | None = None
+    label_set: list[str] | None = None
+    json_field: str | None = None
     extracted_by_code: bool = False  # An eval file's extract() found the answers.
+
+    @property
+    def method(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in run_folder.METHOD_KEYS}
 
     @property
     def has_new_answers(self) -> bool:
@@ -119,6 +125,6 @@ def _out_of_date(folder: Path, task_ids: pl.Series) -> Finding:
 
 def _made_as(heading: Heading, manifest: Manifest) -> Manifest:
     """A policy that is decided from these answers has to find its own in the same way."""
-    provenance = manifest.plan.provenance | {"extract": heading.extract, "grade": heading.grade}
+    provenance = manifest.plan.provenance | heading.method
     plan = msgspec.structs.replace(manifest.plan, provenance=provenance)
     return msgspec.structs.replace(manifest, plan=plan)
