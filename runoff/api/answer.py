@@ -52,4 +52,4 @@ def answer_sync(
         evaluation: An eval file, a module or object with its functions, or an Evaluation.
         request: A Task, or else its input.
     """
-    return embedded.wait_for(answer(policy, evaluation, request, **options))
+    return embedded.wait_for(lambda: answer(policy, evaluation, request, **options))

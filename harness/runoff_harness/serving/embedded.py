@@ -4,15 +4,15 @@ import asyncio
 import os
 import secrets
 import threading
-from collections.abc import Coroutine, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Final, TypeVar
 from weakref import WeakSet
 
 from anyio import create_task_group, to_thread
-from anyio.from_thread import start_blocking_portal
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from runoff_harness.calling.caller import Caller
 from runoff_harness.calling.pacing import RateLimit
@@ -132,11 +132,11 @@ def _shared_throttle(options: Options, fan_out: int, pricing: Pricing) -> Iterat
             shared.requests -= 1
 
 
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
+def wait_for(work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` on the one event loop that all synchronous callers share, in their context."""
     with _lock:
-        loop = _background_loop(os.getpid())
-    future = asyncio.run_coroutine_threadsafe(work, loop)
+        portal = _portal(os.getpid())
+    future = portal.start_task_soon(work)
     try:
         return future.result()
     finally:
@@ -144,17 +144,19 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 
 @cache
-def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
+def _portal(pid: int) -> BlockingPortal:
     """A forked process has no copy of its parent's thread, so each process starts its own."""
     held = ExitStack()
     portal = held.enter_context(start_blocking_portal())
 
     def close() -> None:
         if os.getpid() == pid:
+            with suppress(RuntimeError):  # It has stopped already.
+                portal.call(portal.stop, True)
             held.close()
 
     _until_exit.enter_context(at_exit(close))
-    return portal.call(asyncio.get_running_loop)
+    return portal
 
 
 _until_exit: Final = ExitStack()
