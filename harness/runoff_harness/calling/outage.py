@@ -129,7 +129,7 @@ class Health(ABC):
             self._say_down(failure)
         self.failure, self.failed_at = failure, now
         wait_s = min(_FIRST_PROBE_S * 2.0 ** min(self._failed_probes, 16), _LONGEST_PROBE_S)
-        self._probe, self._probe_at = None, now + (failure.retry_after_s or wait_s)
+        self._probe, self._probe_at = None, now + max(failure.retry_after_s, wait_s)
         self._turns.announce()
 
     def _end_outage(self) -> None:

@@ -14,7 +14,6 @@ from runoff_harness.recording.failures import ACCOUNT_STATUSES
 from runoff_harness.recording.library_spans import models
 from runoff_harness.recording.opening import require_spans
 from runoff_harness.spec.evaluation import Task
-from runoff_harness.spec.id_set import IdSet
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import run_folder
 from runoff_traces.format import vocabulary as v
@@ -49,9 +48,10 @@ class History:
         self.score_names: set[str] = set()
         self.models: set[tuple[str | None, str | None]] = set()  # Filled by `tasks`.
 
-    def tasks(self) -> tuple[IdSet, IdSet]:
+    def tasks(self) -> tuple[set[str], set[str]]:
         """The ids of the tasks that were begun, and of those that have nothing left to do."""
-        begun, ended, finished = IdSet(), IdSet(), IdSet()
+        begun: set[str] = set()
+        ended: set[str] = set()
         to_redo: set[tuple[str, int, str]] = set()
         for segment, _, attributes in self._spans():
             self.models.add(models(attributes))
@@ -66,10 +66,7 @@ class History:
                 elif attributes[v.OUTCOME] != Outcome.CANCELLED:
                     to_redo.discard(step)
         reopened = {task_id for task_id, _, _ in to_redo} | self.failing
-        for task_id in ended:
-            if task_id not in reopened:
-                finished.add(task_id)
-        return begun, finished
+        return begun, ended - reopened
 
     @property
     def failing(self) -> frozenset[str]:
@@ -121,14 +118,12 @@ class History:
 
     def unlabelled(self, wanted: Callable[[str], bool]) -> dict[str, dict[str, str]]:
         """The saved answers that have no label, by task id and candidate id."""
-        labelled = IdSet()
-        for label in whole_lines(self._folder / run_folder.LABELS, Label):
-            labelled.add(repr((label.task_id, label.candidate_id)))
+        labelled = self.labelled(wanted)
         answers: dict[str, dict[str, str]] = {}
         for line in saved_outputs(self._folder):
             if line.role is not Role.GENERATION or line.error or not line.answer:
                 continue
-            if repr((line.task_id, line.candidate_id)) not in labelled and wanted(line.task_id):
+            if (line.task_id, line.candidate_id) not in labelled and wanted(line.task_id):
                 answers.setdefault(line.task_id, {})[line.candidate_id] = line.answer
         return answers
 

@@ -10,7 +10,6 @@ from typing import Any, Final, TypeAlias
 
 from runoff_exporters.line_file import json_line
 from runoff_harness.spec.evaluation import Task
-from runoff_harness.spec.id_set import IdSet
 from runoff_harness.spec.repeats import Repeats
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Split
@@ -39,10 +38,12 @@ class Tasks:
             self._rows = list(source) if isinstance(source, Iterator) else source
         self.count = self.references = 0
         self.repeated: dict[str, str] = {}  # By id: the first task with the same content.
-        digest, seen, repeats = hashlib.sha256(), IdSet(), Repeats()
+        digest, repeats = hashlib.sha256(), Repeats()
+        seen: set[str] = set()
         for task, reference in self:
-            if not seen.add(task.id):
+            if task.id in seen:
                 raise InputError(f"tasks: task {task.id} is repeated.")
+            seen.add(task.id)
             digest.update(json_line((task, reference)))
             if first_id := repeats.note(task, reference):
                 self.repeated[task.id] = first_id
