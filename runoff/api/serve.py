@@ -1,10 +1,11 @@
 """Serve a policy behind an OpenAI-compatible endpoint."""
 
+import pickle
 import sys
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
 from runoff.api.without_code import evaluation_of
@@ -14,63 +15,100 @@ from runoff.options.endpoint import EndpointOptions
 from runoff.options.rotation import rotation_of
 from runoff.options.serve import ServeOptions
 from runoff_harness.endpoint.address import is_loopback
-from runoff_harness.serving.assembly import Settings, open_app
 from runoff_harness.serving.chat import chat_evaluation
-from runoff_harness.serving.door import client_key
+from runoff_harness.serving.with_eval_file import with_functions
 from runoff_harness.spec.arms import for_policy
+from runoff_harness.spec.eval_file import AnyEvaluation, load_evaluation
+from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import MAX_N, whole
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
 from runoff_traces.base.errors import InputError
 
+if TYPE_CHECKING:
+    from runoff_harness.serving.assembly import Settings
+    from runoff_harness.serving.logs import ServerLog
+
 __all__ = ["serve"]
 
 
 @with_options
-def serve(**options: Unpack[ServeOptions]) -> None:
+def serve(evaluation: AnyEvaluation | None = None, **options: Unpack[ServeOptions]) -> None:
     """Answer chat requests by a policy until SIGTERM or Ctrl-C, then finish those in flight.
+
+    Args:
+        evaluation: An eval file, or an object, with any of `extract`, `vote_key` and `verify`.
 
     Raises:
         InputError: An option is malformed, or the address or the folder cannot be used.
         RunError: A worker could not start.
     """
-    if find_spec("uvicorn") is None:
+    if not all(map(find_spec, ("uvicorn", "starlette", "prometheus_client"))):
         raise InputError("The server needs an extra: `pip install '.[serve]'` in Runoff's folder.")
-    from runoff_harness.serving import server
+    from runoff_harness.serving import assembly, logs, monitor, server, workers
 
-    settings = _settings(options)
-    with server.listen(options["host"], options["port"]) as listener:
+    settings = _settings(evaluation, options)
+    log = logs.ServerLog(settings.log_format)
+    with (
+        server.listen(options["host"], options["port"]) as listener,
+        logs.libraries_logged(settings.log_format),
+        monitor.monitoring([]) as watching,
+    ):
         host, port = listener.getsockname()[:2]
         for arm in settings.evaluation.prompts.values():
             _refuse_own_address(arm["base_url"], port)
-        ready = partial(_announce, settings, f"[{host}]" if ":" in host else host, port)
+        url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+        ready = partial(_announce, settings, url, log)
         if settings.workers == 1:
-            server.run_worker(partial(open_app, settings), listener, ready)
+            server.run_worker(partial(assembly.open_app, settings), listener, watching, ready)
         else:
             # A worker that died has spent an unknown part of its budget, so it gets no other.
             replaces = options["max_cost"] is None
-            worker = partial(_open_app, options)
-            server.run_workers(worker, listener, ready, count=settings.workers, replaces=replaces)
+            open_app = _sendable(partial(_open_app, evaluation, options))
+            workers.Workers(open_app, listener, watching, log, replaces).run(
+                settings.workers, ready
+            )
 
 
-def _open_app(options: ServeOptions) -> Any:
+def _open_app(evaluation: AnyEvaluation | None, options: ServeOptions, monitor: Any) -> Any:
     """In a worker, which can be sent the options but not the functions that are made of them."""
-    return open_app(_settings(options))
+    from runoff_harness.serving.assembly import open_app
+
+    return open_app(_settings(evaluation, options), monitor)
 
 
-def _settings(options: ServeOptions) -> Settings:
-    policy, baseline = _policies(options)
+def _sendable(open_app: partial[Any]) -> partial[Any]:
+    try:
+        pickle.dumps(open_app)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        raise InputError(
+            "Each of several `workers` is a new process, which cannot be sent your functions, span "
+            "processors or tracer provider. Use one worker, or an eval file and `otlp`."
+        ) from None
+    return open_app
+
+
+def _settings(source: AnyEvaluation | None, options: ServeOptions) -> "Settings":
+    from runoff_harness.serving.access import client_key
+    from runoff_harness.serving.assembly import Settings
+
+    own = None if source is None else _own_functions(source, options)
+    policy, baseline = _policies(options, finds_answers=bool(own and own.extract))
     if not (
         options["policy"] or options["arms_file"] or (options["base_url"] and options["model"])
     ):
         raise InputError("Give both `base_url` and `model`, the model to draw from.")
     evaluation = evaluation_of(only(EndpointOptions, options), policy, make=chat_evaluation)
+    if own:
+        evaluation = with_functions(evaluation, own)
     if options["n"] and evaluation.arms:
         counts = {arm.n or policy.n for arm in evaluation.arms}
         if len(counts) > 1:
             raise InputError("A vote draws equally from its arms. Leave n out of `arms_file`.")
         arms = evaluation.arm_names
         policy = Policy("vote", counts.pop() * len(arms), arms=arms)
+    if options["choices"] is not None:
+        policy = policy.with_choices(options["choices"])
     if baseline:
         for_policy(evaluation, baseline)  # It refuses a baseline whose arms are not there.
     for_policy(evaluation, policy)
@@ -87,10 +125,22 @@ def _settings(options: ServeOptions) -> Settings:
         fallback=options["fallback"],
         explore=options["explore"],
         baseline=baseline,
+        log_format=options["log_format"],
     )
 
 
-def _policies(options: ServeOptions) -> tuple[Policy, Policy | None]:
+def _own_functions(source: AnyEvaluation, options: ServeOptions) -> Evaluation:
+    own = load_evaluation(source, needs=None)
+    if not (own.extract or own.vote_key or own.verify):
+        raise InputError("The eval has no extract, vote_key or verify, which a server would use.")
+    if own.extract and options["extract"]:
+        raise InputError("`extract`: the eval has an extract of its own. Give one or the other.")
+    if own.verify and options["verifier"]:
+        raise InputError("`verifier`: the eval has a verify of its own. Give one or the other.")
+    return own
+
+
+def _policies(options: ServeOptions, *, finds_answers: bool) -> tuple[Policy, Policy | None]:
     """The policy to serve and, if it is to be explored, the baseline that it was held against."""
     given, n = options["policy"], options["n"]
     if (given is None) == (n is None):
@@ -102,7 +152,11 @@ def _policies(options: ServeOptions) -> tuple[Policy, Policy | None]:
         return policy, None
     file = PolicyFile.read(given)
     votes = any(stage.definition.needs_answer for stage in policy.stages)
-    if file.evidence and votes and not (policy.setup.extract or options["extract"]):
+    if (
+        file.evidence
+        and votes
+        and not (policy.setup.extract or options["extract"] or finds_answers)
+    ):
         raise InputError(
             f"{given}: was decided on answers, and does not say how to find the answer in a reply. "
             'Say how, as in `extract="number"`, or use `extract="text"` if a reply is its answer.'
@@ -120,8 +174,8 @@ def _refuse_own_address(base_url: str, port: int) -> None:
         raise InputError("`base_url` is this server's own address. Choose another `port`.")
 
 
-def _announce(settings: Settings, host: str, port: int) -> None:
-    lines = [f"Serving {settings.policy} at http://{host}:{port}/v1"]
+def _announce(settings: "Settings", url: str, log: "ServerLog") -> None:
+    lines = []
     if settings.evaluation.provenance.get("extract") == "text" and settings.policy.most_drawn > 1:
         lines.append("Replies vote by their whole text, since no extractor was chosen.")
     if any(arm.keys() & {"system", "prompt"} for arm in settings.evaluation.prompts.values()):
@@ -132,4 +186,7 @@ def _announce(settings: Settings, host: str, port: int) -> None:
         lines.append(f"Recording in {settings.folder}, with prompts and replies.")
     else:
         lines.append(f"Recording in {settings.folder}, without prompts or replies.")
-    print("\n".join(lines), file=sys.stderr, flush=True)
+    if settings.log_format == "json":
+        log.info("serving", policy=str(settings.policy), url=url, notes=lines)
+    else:
+        print(f"Serving {settings.policy} at {url}", *lines, sep="\n", file=sys.stderr, flush=True)

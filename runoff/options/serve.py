@@ -1,11 +1,12 @@
 """The options of `serve`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 from runoff.options.calling import CallingOptions, MetaOptions
 from runoff.options.declare import File, Flag, switch
 from runoff.options.endpoint import EndpointOptions
+from runoff.options.replay import ChoicesOptions
 from runoff.options.rotation import RotationOptions
 
 if TYPE_CHECKING:
@@ -43,6 +44,13 @@ class _Listening(TypedDict, total=False):
     ]
 
 
+class _Logging(TypedDict, total=False):
+    log_format: Annotated[
+        Literal["text", "json"],
+        Flag("How each event is written to stderr.", None, Literal["text", "json"], default="text"),
+    ]
+
+
 class _Recording(TypedDict, total=False):
     record: Annotated[File | None, Flag("Record every request in this folder.", "DIR", Path)]
     keep_outputs: Annotated[bool, switch("Also store prompts and replies, which grading needs.")]
@@ -58,6 +66,14 @@ class _Recording(TypedDict, total=False):
 
 
 class ServeOptions(
-    _Policy, _Listening, _Recording, RotationOptions, EndpointOptions, CallingOptions, MetaOptions
+    _Policy,
+    ChoicesOptions,
+    _Listening,
+    _Logging,
+    _Recording,
+    RotationOptions,
+    EndpointOptions,
+    CallingOptions,
+    MetaOptions,
 ):
     pass

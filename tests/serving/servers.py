@@ -12,6 +12,7 @@ from typing import IO
 from unittest import mock
 
 import httpx2
+from prometheus_client.parser import text_string_to_metric_families
 
 import runoff
 from runoff_harness.serving import server
@@ -38,6 +39,22 @@ class Served:
     def chat(self, headers=None, **body):
         body = {"model": "any", "messages": QUESTION} | body
         return self.client.post(f"{self.url}/chat/completions", json=body, headers=headers)
+
+    def get(self, path, headers=None):
+        return self.client.get(self.url.removesuffix("/v1") + path, headers=headers)
+
+    def metrics(self):
+        """Scrape once. What it returns adds up the samples that have a name and some labels."""
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+
+        def total(name, **labels):
+            wanted = {(key, str(value)) for key, value in labels.items()}
+            found = [s.value for s in samples if s.name == name and wanted <= s.labels.items()]
+            assert found, name
+            return sum(found)
+
+        return total
 
     def said(self):
         self.log.seek(0)
@@ -74,6 +91,7 @@ def serving(upstream, **options):
     finally:
         found["stop"]()
         thread.join(60)
+    assert not thread.is_alive()
 
 
 @contextmanager

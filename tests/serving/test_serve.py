@@ -87,7 +87,8 @@ def test_the_clients_settings_are_passed_on_but_not_its_key_or_model(client, ups
 @pytest.mark.parametrize(("asked", "sent"), [(10, 10), (5000, 50)])
 def test_a_client_can_lower_the_token_limit_and_not_raise_it(client, upstream, name, asked, sent):
     client.chat.completions.create(model="m", messages=QUESTION, **{name: asked})
-    assert upstream.requests[0].body[name] == upstream.requests[0].body["max_tokens"] == sent
+    limits = {k: v for k, v in upstream.requests[0].body.items() if k.startswith("max_")}
+    assert limits == {"max_tokens": sent}
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -174,6 +175,51 @@ def test_with_a_fallback_an_abstention_gets_the_first_reply(upstream):
     assert response.headers["x-runoff-unknown-calls"] == "1"
 
 
+@pytest.mark.parametrize("reply", [Reply(None, refusal="No."), Reply("", "content_filter")])
+def test_when_every_reply_is_a_refusal_the_client_gets_one(client, upstream, reply):
+    upstream.script = lambda body: reply
+    [choice] = client.chat.completions.create(model="m", messages=QUESTION).choices
+    assert (choice.message.refusal, choice.finish_reason) == (reply.refusal, reply.finish_reason)
+
+
+@pytest.mark.parametrize("seed", [-5, 2**63 - 4])
+def test_any_seed_that_openai_takes_is_taken(client, upstream, seed):
+    client.chat.completions.create(model="m", messages=QUESTION, seed=seed)
+    assert sorted(request.body["seed"] - seed for request in upstream.requests) == [0, 1, 2]
+
+
+def test_a_model_can_be_looked_up(upstream):
+    with (
+        serving(upstream, n=1, model="org/small") as served,
+        openai.OpenAI(base_url=served.url, api_key="unused") as client,
+    ):
+        assert client.models.retrieve("org/small").id == "org/small"
+        with pytest.raises(openai.NotFoundError):
+            client.models.retrieve("other")
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def test_the_prompt_goes_around_the_users_last_message_whatever_its_form(upstream, tmp_path):
+    image = {"type": "image_url", "image_url": {"url": "data:,"}}
+    tool_turn = [{"role": "assistant", "content": None}, {"role": "tool", "content": "7"}]
+    cases = [
+        ([text("a")], [], [text("<a>")]),
+        ([text("a"), image, text("b")], [], [text("<a"), image, text("b>")]),
+        ([image], [], [image, text("<>")]),
+        ("a", tool_turn, "<a>"),
+    ]
+    (tmp_path / "prompt.txt").write_text("<{input}>")
+    upstream.script = lambda body: Reply()
+    with serving(upstream, n=1, prompt=tmp_path / "prompt.txt") as served:
+        for content, later, expected in cases:
+            served.chat(messages=[*QUESTION, {"role": "user", "content": content}, *later])
+            sent = upstream.requests[-1].body["messages"]
+            assert sent == [*QUESTION, {"role": "user", "content": expected}, *later]
+
+
 TOO_LONG = b'{"error": {"message": "Too long", "code": "context_length_exceeded"}}'
 
 
@@ -255,7 +301,10 @@ def test_a_cascade_asks_the_large_model_only_when_the_small_ones_differ(upstream
     options = {"policy": tmp_path / "policy.json", "model": ["a", "b", "large"]}
     with serving(upstream, **options) as served:
         responses = [served.chat(user=user) for user in ("easy", "hard")]
+        upstream.script = lambda b: Reply(b["model"], status=503 if b["model"] == "large" else 200)
+        failed = served.chat()
 
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (502, None)
     assert [r.json()["choices"][0]["message"]["content"] for r in responses] == ["same", "large"]
     assert [r.headers["x-runoff-draws"] for r in responses] == ["2", "3"]
 

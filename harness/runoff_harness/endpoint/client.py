@@ -37,7 +37,7 @@ _RANGES: Final[dict[str, tuple[Any, int, int]]] = {
     "top_p": (float, 0, 1),
     "max_tokens": (int, 1, MAX_TOKENS),
     "max_completion_tokens": (int, 1, MAX_TOKENS),
-    "seed": (int, 0, 2**62),
+    "seed": (int, -(2**63), 2**63 - 1),
 }
 
 
@@ -266,6 +266,6 @@ def checked_settings(settings: dict[str, Any]) -> dict[str, Any]:
                 number = "a whole number" if kind is int else "a number"
                 raise InputError(
                     f"{name} is {reprlib.repr(value)}, and must be {number} "
-                    f"from {least} to {most:,}."
+                    f"from {least:,} to {most:,}."
                 )
     return settings

@@ -37,12 +37,16 @@ class Completion(msgspec.Struct, frozen=True):
         whole = logprobs and len(logprobs) == len(self.tokens)
         return math.fsum(logprobs) / len(logprobs) if whole else None
 
+    @property
+    def is_refusal(self) -> bool:
+        return bool(self.refusal) or self.finish_reason == "content_filter"
+
     def parse(self, shape: type[T]) -> T:
         """The JSON in the text, after any thinking, as this shape.
 
         Raises UnusableReply if the reply was refused, cut off or malformed.
         """
-        if self.refusal or self.finish_reason == "content_filter":
+        if self.is_refusal:
             raise UnusableReply("The model refused.")
         if self.finish_reason == "length":
             raise UnusableReply("The reply was cut at its token limit.")

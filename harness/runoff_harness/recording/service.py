@@ -86,10 +86,10 @@ class Service:
 
 @contextmanager
 def service_recording(
-    folder: Path, opening: Opening, privacy: Privacy, rotation: Rotation, *, verbose: bool = False
+    folder: Path, opening: Opening, privacy: Privacy, rotation: Rotation, log: Log | None = None
 ) -> Iterator[Service]:
     """Raises InputError if the folder holds an ordinary run, or cannot be written at the start."""
-    service = Service(folder, opening, privacy, rotation, Log(verbose=verbose))
+    service = Service(folder, opening, privacy, rotation, log or Log())
     with at_exit(service.close):
         service.rotate()
         yield service

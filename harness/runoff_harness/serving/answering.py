@@ -81,12 +81,16 @@ def pricing_for(options: Options, evaluation: Evaluation) -> Pricing:
     return _pricings[key]
 
 
-def shared_budget(options: Options, pricing: Pricing, shares: int = 1) -> Budget | None:
+def shared_budget(
+    options: Options, pricing: Pricing, shares: int = 1, log: Log | None = None
+) -> Budget | None:
     """One of so many equal shares of `max_cost`. A request that it refuses spoils no other."""
     if options.max_cost_usd is None:
         return None
     limit_usd = options.max_cost_usd / shares
-    return Budget(limit_usd, CostBounds(pricing, Log(), options.allow_overshoot), is_service=True)
+    return Budget(
+        limit_usd, CostBounds(pricing, log or Log(), options.allow_overshoot), is_service=True
+    )
 
 
 @asynccontextmanager

@@ -18,6 +18,7 @@ from runoff_harness.endpoint.no_code import endpoint_evaluation
 from runoff_harness.endpoint.prompts import Template
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.serving.api_errors import ApiError
+from runoff_harness.serving.questions import in_template
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
@@ -57,6 +58,10 @@ class ReplyText(str):
     """A candidate's output, which also carries the whole reply that it came in."""
 
     whole: dict[str, Any]
+
+    @property
+    def is_refusal(self) -> bool:
+        return completion_of(self.whole).is_refusal
 
 
 class _StreamOptions(msgspec.Struct):
@@ -100,6 +105,10 @@ def chat_task(content: bytes) -> ChatTask:
     )
 
 
+def shortest_task() -> ChatTask:
+    return chat_task(b'{"messages": [{"role": "user", "content": ""}]}')
+
+
 def _passed_on(body: Mapping[str, Any]) -> dict[str, Any]:
     settings = {}
     for name, value in body.items():
@@ -135,7 +144,7 @@ def chat_evaluation(
     most_tokens = next(filter(None, map(endpoint.settings.get, _TOKEN_LIMITS)), None)
 
     def prepare(task: Any) -> _Prepared:
-        messages = _in_template(task, prompt) if prompt else task.input
+        messages = in_template(task, prompt) if prompt else task.input
         if system:
             messages = [{"role": "system", "content": system}, *messages]
         settings = task.settings
@@ -175,18 +184,11 @@ def chat_evaluation(
     )
 
 
-def _in_template(task: Task, template: Template) -> list[Any]:
-    *earlier, last = task.input
-    if last["role"] != "user" or not isinstance(last.get("content"), str):
-        return list(task.input)
-    return [*earlier, last | {"content": template.fill(Task(task.id, last["content"]))}]
-
-
 def _capped(settings: Mapping[str, Any], most: int, own: Mapping[str, Any]) -> dict[str, Any]:
-    """The server's token limit bounds its cost, so a client can lower it and not raise it."""
-    limit = min(settings.get(name, most) for name in _TOKEN_LIMITS)
-    named = [name for name in _TOKEN_LIMITS if name in settings or name in own]
-    return dict(settings) | dict.fromkeys(named, min(limit, most))
+    """A client can lower the server's token limit and not raise it. It keeps the server's name."""
+    limit = min(most, *(settings.get(name, most) for name in _TOKEN_LIMITS))
+    own_name = next(name for name in _TOKEN_LIMITS if own.get(name))
+    return dict(settings) | dict.fromkeys(_TOKEN_LIMITS) | {own_name: limit}
 
 
 class _Called(msgspec.Struct):

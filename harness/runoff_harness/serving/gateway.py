@@ -1,27 +1,61 @@
-"""From a chat request to its reply, or to the error that explains why there is none."""
+"""Take a chat request in its turn, run the policy on it, and record how it ended."""
 
-import math
+import os
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Final
+from decimal import Decimal
+from typing import Final
 
+from opentelemetry.trace import SpanContext
+
+from runoff_harness.calling.budget import OverBudget
 from runoff_harness.calling.steps import Steps
 from runoff_harness.calling.throttle import Throttle
+from runoff_harness.live.task import opening_limits
 from runoff_harness.recording.open_recordings import Leasing
 from runoff_harness.serving.answering import Answer, ServedTask, turn
-from runoff_harness.serving.api_errors import NO_RETRY, ApiError
-from runoff_harness.serving.chat import ChatTask
-from runoff_harness.serving.replies import usage_of
+from runoff_harness.serving.api_errors import ApiError
+from runoff_harness.serving.chat import ChatTask, shortest_task
+from runoff_harness.serving.events import Called, Load, Reporting
+from runoff_harness.serving.outcomes import Served, headers_of, reply_to
+from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.model_calls import ModelCall
 from runoff_replay.policies.policy import Policy
-from runoff_traces.base.documents import money_text
-from runoff_traces.base.errors import counted
-from runoff_traces.format.vocabulary import CUT_OFF, Outcome
+from runoff_traces.format.vocabulary import Outcome, Role
 
-_CLIENTS_FAULT: Final = (400, 413, 422)
+CHAT_PATH: Final = "/v1/chat/completions"
+_HTTP: Final = {
+    "http.request.method": "POST",
+    "http.route": CHAT_PATH,
+    "url.path": CHAT_PATH,
+    "url.scheme": "http",
+}
 
-# Sends a reply or an error, with headers that describe how it was made.
-Respond = Callable[[dict[str, Any] | ApiError, dict[str, str]], Awaitable[None]]
+Respond = Callable[[Served], Awaitable[None]]
+
+
+class _HttpTask(ServedTask):
+    """A request's span, which ends as its response did."""
+
+    monitor: Reporting
+    served: Served | None = None
+
+    def add_calls(self, calls: Iterable[ModelCall]) -> None:
+        calls = list(calls)
+        super().add_calls(calls)
+        self.monitor.note(*map(Called.of, calls))
+
+    def end(self, outcome: Outcome, end_ns: int | None = None) -> None:
+        self.attributes |= _HTTP
+        if served := self.served:
+            self.attributes["http.response.status_code"] = served.status
+            if served.has_failed:
+                outcome = Outcome.FAILED
+                self.attributes["error.type"] = str(served.status)
+        elif outcome is Outcome.FAILED:
+            self.attributes |= {"http.response.status_code": 500, "error.type": "500"}
+        super().end(outcome, end_ns)
 
 
 @dataclass(kw_only=True)
@@ -33,40 +67,79 @@ class Gateway:
     steps: Steps
     throttle: Throttle
     recording: Leasing
+    monitor: Reporting
     models: list[str]
     most_waiting: int
     fallback: bool = False  # An abstention is answered with the first reply.
     baseline: Policy | None = None
     explore: float = 0  # The share of requests on which the baseline's pool is drawn.
-    _taken: int = 0  # The requests that are in flight or waiting.
+    taken: int = 0  # The requests that are active or waiting.
+    _active: int = 0
+    _shortest: list[Limits] | None = None  # The first calls of the shortest request answered.
     _chance: random.Random = field(default_factory=random.Random)
+
+    async def complete(self, task: ChatTask, remote: SpanContext | None, respond: Respond) -> None:
+        """Wait for a turn, and respond once. Raises ApiError if the request is not taken."""
+        self._check_room()
+        self._check_bound(task)
+        self.taken += 1
+        try:
+            async with turn(self.steps, self.policy, task) as job:
+                with self.recording.lease() as recorder:
+                    request = _HttpTask(
+                        recorder,
+                        job,
+                        remote and (f"{remote.trace_id:032x}", f"{remote.span_id:016x}"),
+                    )
+                    request.is_pool, request.monitor = self.draws_pools, self.monitor
+                    await self._answer(request, task, respond)
+        finally:
+            self.taken -= 1
+
+    def load(self) -> Load:
+        left_usd, can_pay = None, True
+        if budget := self.throttle.budget:
+            left_usd = max(budget.limit_usd - budget.spent_usd, Decimal(0))
+            try:
+                budget.require(self._shortest or self._opening(shortest_task()))
+            except OverBudget:
+                can_pay = False
+        return Load(os.getpid(), self.taken - self._active, self._active, left_usd, can_pay)
+
+    async def _answer(self, request: _HttpTask, task: ChatTask, respond: Respond) -> None:
+        async def on_answer(answer: Answer) -> None:
+            reply = reply_to(request, task, self.policy, answer, fallback=self.fallback)
+            is_down = isinstance(reply, ApiError) and self._is_upstream_down()
+            request.served = Served(reply, answer, headers_of(request, answer), is_down)
+            if self.throttle.budget and not request.served.has_failed:
+                opening = self._opening(task)
+                self._shortest = min(opening, self._shortest or opening, key=_input_tokens)
+            await respond(request.served)
+
+        self._active += 1
+        try:
+            await request.answer(self.policy, self.steps, on_answer, self._explored_by())
+        finally:
+            self._active -= 1
+
+    def _is_upstream_down(self) -> bool:
+        """While only a later stage of a cascade is down, the first still answers some requests."""
+        health, arms = self.steps.caller.health, self.policy.arms or [None]
+        if all(health[Role.GENERATION, arm].failure for arm in arms):
+            return True
+        return self.policy.needs_score and all(
+            health[Role.VERIFICATION, arm].failure for arm in arms
+        )
+
+    def _opening(self, task: ChatTask) -> list[Limits]:
+        return opening_limits(self.policy, self.steps, task)
 
     def _check_room(self) -> None:
         """Raises ApiError if the queue is full."""
         in_flight = max(self.throttle.concurrency // self.policy.fan_out, 1)
-        if self._taken >= in_flight + self.most_waiting:
+        if self.taken >= in_flight + self.most_waiting:
             said = "This server's queue is full. Try again shortly."
             raise ApiError(429, said, "queue_full", headers={"retry-after": "1"})
-
-    async def complete(
-        self, task: ChatTask, remote: tuple[str, str] | None, respond: Respond
-    ) -> None:
-        """Wait for a turn, and respond once. Raises ApiError if the request is not taken."""
-        self._check_room()
-        self._check_bound(task)
-        self._taken += 1
-        try:
-            async with turn(self.steps, self.policy, task) as job:
-                with self.recording.lease() as recorder:
-                    request = ServedTask(recorder, job, remote)
-                    request.is_pool = self.draws_pools
-
-                    async def on_answer(answer: Answer) -> None:
-                        await respond(self._reply(request, task, answer), _headers(request, answer))
-
-                    await request.answer(self.policy, self.steps, on_answer, self._explored_by())
-        finally:
-            self._taken -= 1
 
     def _check_bound(self, task: ChatTask) -> None:
         if budget := self.throttle.budget:
@@ -85,68 +158,6 @@ class Gateway:
             return self.baseline
         return None
 
-    def _reply(
-        self, request: ServedTask, task: ChatTask, answer: Answer
-    ) -> dict[str, Any] | ApiError:
-        output = answer.output
-        if answer.abstained and self.fallback and not request.job.refusal:
-            outputs = (candidate.output for candidate in request.job.candidates.values())
-            output = next((output for output in outputs if output is not None), None)
-        if output is None:
-            return _why_no_reply(request, task)
-        reply: dict[str, Any] = output.whole
-        return reply | {"usage": usage_of(request.usages)}
 
-
-def _headers(request: ServedTask, answer: Answer) -> dict[str, str]:
-    headers = {
-        "x-runoff-trace-id": answer.trace_id,
-        "x-runoff-task-id": answer.task_id,
-        "x-runoff-draws": str(answer.launched),
-    }
-    if cost := money_text(answer.cost_usd):
-        headers["x-runoff-cost-usd"] = cost
-    if unknown := sum(not usage.known for usage in request.usages):
-        headers["x-runoff-unknown-calls"] = str(unknown)
-    if answer.abstained:
-        headers["x-runoff-abstained"] = "true"
-    return headers
-
-
-def _why_no_reply(request: ServedTask, task: ChatTask) -> ApiError:
-    candidates, failures = request.job.candidates.values(), request.failures
-    if request.job.refusal:
-        said = "This server's budget does not allow the calls for this request."
-        return ApiError(429, said, "insufficient_quota", headers=NO_RETRY)
-    if len(failures) == len(candidates) or (failures and request.followed.expired):
-        return _upstream_error(request, task)
-    if request.followed.expired:
-        return ApiError(504, "No candidate was ready by the policy's deadline.", "deadline_passed")
-    cut_off = sum(candidate.finish_reason in CUT_OFF for candidate in candidates)
-    unanswered = sum(c.key is None for c in candidates if c.is_verifiable)
-    causes = {
-        "cut off": cut_off,
-        "failed": len(failures),
-        "without an answer that the extractor could find": unanswered,
-    }
-    found = ", ".join(f"{count} {cause}" for cause, count in causes.items() if count)
-    said = f"The policy abstained on {counted(len(candidates), 'candidate')}: "
-    said += f"{found or 'none was good enough'}."
-    return ApiError(422, said, "abstained", headers=NO_RETRY)
-
-
-def _upstream_error(request: ServedTask, task: ChatTask) -> ApiError:
-    failure = request.failures[-1]
-    refusal = next((r for r in reversed(task.refusals) if r.status_code == failure.status), None)
-    said = f"Every call failed, the last with {refusal or failure.explanation}"
-    if refusal and refusal.status_code in _CLIENTS_FAULT:
-        code = refusal.body.get("code")  # Clients act on codes such as context_length_exceeded.
-        return ApiError(refusal.status_code, said, code if isinstance(code, str) else None)
-    headers = {} if failure.passing else dict(NO_RETRY)
-    if failure.retry_after_s:
-        headers["retry-after"] = str(math.ceil(failure.retry_after_s))
-    if failure.status == 429:
-        return ApiError(429, said, "upstream_rate_limit", headers=headers)
-    if failure.outcome is Outcome.TIMEOUT:
-        return ApiError(504, said, "upstream_timeout")
-    return ApiError(502, said, "upstream_failed", headers=headers)
+def _input_tokens(requests: list[Limits]) -> int:
+    return sum(limits.max_input_tokens or 0 for limits in requests)

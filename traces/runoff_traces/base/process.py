@@ -6,6 +6,7 @@ change how the process behaves, so only the command line uses them.
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
@@ -199,6 +200,17 @@ def on_stop_signal(stop: Callable[[], None]) -> Iterator[None]:
         if _in_main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 undo.callback(signal.signal, number, signal.signal(number, lambda *_: stop()))
+        yield
+
+
+@contextmanager
+def logging_to(handler: logging.Handler) -> Iterator[None]:
+    """Send the standard library's log records to a handler, unless the program has its own."""
+    root = logging.getLogger()
+    with ExitStack() as undo:
+        if not root.handlers:
+            root.addHandler(handler)
+            undo.callback(root.removeHandler, handler)
         yield
 
 

@@ -2,8 +2,10 @@
 
 import hmac
 import os
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Final
+from collections.abc import Mapping
+from typing import Final
+
+from starlette.requests import Request
 
 from runoff_harness.endpoint.address import is_loopback
 from runoff_harness.serving.api_errors import ApiError
@@ -11,9 +13,6 @@ from runoff_traces.base.errors import InputError
 
 LARGEST_BODY_MB: Final = 16
 _LARGEST_BODY: Final = LARGEST_BODY_MB << 20
-
-Headers = Mapping[bytes, bytes]
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
 
 
 def client_key(host: str, variable: str | None) -> str | None:
@@ -31,16 +30,16 @@ def client_key(host: str, variable: str | None) -> str | None:
     return key
 
 
-def check_client(headers: Headers, key: str | None) -> None:
+def check_client(headers: Mapping[str, str], key: str | None) -> None:
     """Raises ApiError unless the request has the key or, without one, is from a local program."""
     if key is not None:
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        scheme, _, given = headers.get("authorization", "").encode("latin-1").partition(b" ")
         if scheme.lower() != b"bearer" or not hmac.compare_digest(given.strip(), os.fsencode(key)):
             said = "Send this server's client key as the API key."
             raise ApiError(401, said, "invalid_api_key", headers={"www-authenticate": "Bearer"})
     # A browser names the page behind every POST. A page that points its own domain at this
     # machine still has that domain as its Host.
-    elif b"origin" in headers or not is_loopback(_host_name(headers.get(b"host", b""))):
+    elif "origin" in headers or not is_loopback(_host_name(headers.get("host", ""))):
         raise ApiError(
             403,
             "Without a client key, this server answers only programs that address it as localhost "
@@ -48,24 +47,23 @@ def check_client(headers: Headers, key: str | None) -> None:
         )
 
 
-def _host_name(header: bytes) -> str:
-    host = header.decode("latin-1").lower()
+def _host_name(header: str) -> str:
+    host = header.lower()
     if host.startswith("["):
         return host[1:].partition("]")[0]
     return host.partition(":")[0]
 
 
-async def read_body(headers: Headers, receive: Receive) -> bytes | None:
-    """None if the client went away. Raises ApiError if the body is not JSON, or is too large."""
+async def read_body(request: Request) -> bytes:
+    """Raises ApiError if the body is not JSON, or is too large."""
     # A web page can send forms and plain text anywhere, but JSON only where it is invited to.
-    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+    media_type = request.headers.get("content-type", "").partition(";")[0]
+    if media_type.strip().lower() != "application/json":
         raise ApiError(415, "Send the header Content-Type: application/json.")
-    body, declared = bytearray(), int(headers.get(b"content-length", 0))
-    while max(len(body), declared) <= _LARGEST_BODY:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            return None
-        body += message.get("body", b"")
-        if not message.get("more_body") and len(body) <= _LARGEST_BODY:
-            return bytes(body)
-    raise ApiError(413, f"The body is larger than {LARGEST_BODY_MB} MB.", "request_too_large")
+    body, declared = bytearray(), int(request.headers.get("content-length", 0))
+    async for piece in request.stream():
+        body += piece
+        if max(len(body), declared) > _LARGEST_BODY:
+            said = f"The body is larger than {LARGEST_BODY_MB} MB."
+            raise ApiError(413, said, "request_too_large")
+    return bytes(body)

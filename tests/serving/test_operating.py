@@ -1,0 +1,150 @@
+"""What an operator sees of `runoff serve`: its metrics, its readiness, its log and its spans."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+from decimal import Decimal
+from urllib.parse import urlsplit
+
+import pytest
+
+import runoff
+from tests.harness.model_stub import ModelStub, Reply, in_turn
+from tests.serving.servers import eventually, serving
+
+DOWN = Reply(status=503)
+
+
+@pytest.fixture
+def upstream():
+    with ModelStub() as stub:
+        yield stub
+
+
+def events(capfd):
+    return [json.loads(line) for line in capfd.readouterr().err.splitlines()]
+
+
+def root_spans(folder):
+    lines = [line for path in folder.rglob("spans*.jsonl") for line in path.open()]
+    resources = [each for line in lines for each in json.loads(line)["resourceSpans"]]
+    spans = [span for each in resources for scope in each["scopeSpans"] for span in scope["spans"]]
+    for span in spans:
+        span["attributes"] = {a["key"]: next(iter(a["value"].values())) for a in span["attributes"]}
+    return [span for span in spans if not span.get("parentSpanId")]
+
+
+def test_the_metrics_add_up_to_the_ledger(upstream, tmp_path, prices):
+    upstream.script = in_turn(
+        Reply(), Reply(output_tokens=70), Reply(cut="drop"), Reply(), *[Reply("No idea.")] * 2, DOWN
+    )
+    options = {"record": tmp_path / "live", "prices": prices, "max_cost": 1, "max_tokens": 100}
+    with serving(upstream, n=2, extract="number", **options) as served:
+        statuses = [served.chat().status_code for _ in range(4)] + [served.chat(n=2).status_code]
+        total = served.metrics()
+
+    assert statuses == [200, 200, 422, 502, 400]
+    requests = [total("runoff_requests_total", http_response_status_code=s) for s in statuses]
+    assert requests == [2, 2, 1, 1, 1]
+    ledger = runoff.account(tmp_path / "live").document()["totals"]
+    for kind in ("input", "output"):
+        tokens = total("gen_ai_client_token_usage_sum", gen_ai_token_type=kind)
+        assert tokens == ledger[f"{kind}_tokens"] > 0
+    assert total("gen_ai_client_operation_duration_seconds_count") == ledger["call_count"] == 8
+    assert total("gen_ai_client_operation_duration_seconds_count", error_type=503) == 2
+    assert Decimal(str(total("runoff_cost_usd_total"))) == Decimal(ledger["known_cost_usd"])
+    assert total("runoff_unknown_cost_calls_total") == ledger["unknown_usage_calls"] > 0
+    assert total("runoff_budget_left_usd") == pytest.approx(1 - float(ledger["upper_bound_usd"]))
+    assert (total("runoff_draws_sum"), total("runoff_abstentions_total")) == (8, 1)
+    assert total("gen_ai_server_request_duration_seconds_count") == 5
+
+
+def test_the_queue_is_measured(upstream):
+    upstream.script = lambda body: Reply(delay_s=60)
+    with serving(upstream, n=2, concurrency=2) as served, ThreadPoolExecutor(3) as threads:
+        asked = [threads.submit(served.chat) for _ in range(3)]
+        eventually(lambda: served.metrics()("runoff_queue_depth") == 2)
+        assert served.metrics()("runoff_active_requests") == 1
+        upstream.closing.set()
+        assert [future.result().status_code for future in asked] == [200] * 3
+        assert served.metrics()("runoff_queue_depth") == 0
+
+
+def test_metrics_need_the_client_key_and_probes_do_not(upstream, monkeypatch):
+    monkeypatch.setenv("CLIENTS", "open-sesame")
+    with serving(upstream, n=1, client_key_env="CLIENTS") as served:
+        statuses = [served.get(path).status_code for path in ("/health", "/ready", "/metrics")]
+        with_key = served.get("/metrics", {"authorization": "Bearer open-sesame"})
+    assert (statuses, with_key.status_code) == ([200, 200, 401], 200)
+
+
+def test_each_outage_is_logged_with_its_times_and_the_server_is_not_ready_in_it(upstream, capfd):
+    with serving(upstream, n=8, log_format="json") as served:
+        for _ in range(2):
+            assert served.get("/ready").status_code == 200
+            upstream.script = lambda body: DOWN
+            assert [served.chat().status_code for _ in range(12)] == [502] * 12
+            ready = served.get("/ready")
+            assert (ready.status_code, ready.json()) == (503, {"status": "upstream_down"})
+            assert (served.get("/health").status_code, served.metrics()("runoff_ready")) == (200, 0)
+            upstream.script = lambda body: Reply()
+            eventually(lambda: served.chat().status_code == 200)
+        assert served.get("/ready").status_code == 200
+
+    log = events(capfd)
+    times = [datetime.fromisoformat(event["timestamp"]) for event in log]
+    assert (times == sorted(times), log[0]["url"]) == (True, served.url)
+    changes = ["down" in event["event"] for event in log if "upstream" in event["event"]]
+    assert changes == [True, False, True, False]
+    assert sum(event["event"] == "request failed" for event in log) == 10  # Of dozens.
+
+
+def test_the_text_log_has_times_too(upstream, capfd):
+    upstream.script = lambda body: DOWN
+    with serving(upstream, n=1) as served:
+        served.chat()
+    [line] = [line for line in capfd.readouterr().err.splitlines() if "request failed" in line]
+    assert datetime.fromisoformat(line.split()[0]).tzinfo
+    assert "status=502" in line
+
+
+def test_a_server_whose_budget_is_spent_is_not_ready(upstream, prices):
+    def ask(words):
+        return served.chat(messages=[{"role": "user", "content": "why " * words}]).status_code
+
+    upstream.script = lambda body: Reply(input_tokens=500)
+    with serving(upstream, n=1, max_cost="0.01", max_tokens=5, prices=prices) as served:
+        assert (ask(100_000), served.get("/ready").status_code) == (429, 200)
+        eventually(lambda: ask(300) == 429)
+        ready = served.get("/ready")
+    assert (ready.status_code, ready.json()) == (503, {"status": "budget_spent"})
+
+
+@pytest.mark.parametrize(
+    ("reply", "status", "outcome"),
+    [(Reply(), 200, "success"), (Reply("?"), 422, "success"), (DOWN, 502, "failed")],
+)
+def test_a_requests_span_has_its_real_outcome(upstream, tmp_path, reply, status, outcome):
+    upstream.script = lambda body: reply
+    with serving(upstream, n=2, extract="number", record=tmp_path / "live") as served:
+        assert served.chat().status_code == status
+
+    [span] = root_spans(tmp_path / "live")
+    attributes = span["attributes"]
+    assert int(attributes["http.response.status_code"]) == status
+    assert attributes["runoff.outcome"] == outcome
+    assert (span.get("status", {}).get("code") == 2) is (status == 502)
+    assert runoff.load(tmp_path / "live").tasks["whole"].all()
+
+
+def test_half_a_body_does_not_keep_the_server_from_stopping(upstream):
+    with socket.socket() as connection:
+        with serving(upstream, n=1) as served:
+            connection.connect(("127.0.0.1", urlsplit(served.url).port))
+            connection.sendall(
+                b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n"
+                b"Content-Type: application/json\r\nContent-Length: 100\r\n\r\n{"
+            )
+            assert served.get("/health").status_code == 200
+        assert connection.recv(100).startswith(b"HTTP/1.1 408")
