@@ -28,6 +28,7 @@ from runoff_judging.gate import Gate
 from runoff_judging.judges import Judge, order_averaged
 from runoff_judging.keywords import keyword_judge
 from runoff_judging.labelling import Session
+from runoff_judging.ratings import Ratings, measure_ratings
 from runoff_judging.reading import Tabular
 from runoff_judging.report import REPORT_MARKDOWN, JudgeReport, read_report
 from runoff_judging.subjects import read_subjects
@@ -45,6 +46,7 @@ __all__ = [
     "Correction",
     "Judge",
     "JudgeReport",
+    "Ratings",
     "Swap",
     "Verdict",
     "agreement",
@@ -58,6 +60,8 @@ __all__ = [
     "read_report",
     "swap",
 ]
+
+_OF_SOURCES = ("score", "scale", "labels", "quality_scale")
 
 
 @with_options
@@ -128,32 +132,37 @@ def agreement(
     *,
     against: Tabular | None = None,
     **options: Unpack[AgreementOptions],
-) -> Agreement | Swap:
+) -> Agreement | Swap | Ratings:
     """How well a judge agrees with reference labels.
 
-    If the labels name the better of two answers, the result is that of `swap`.
+    If the labels name the better of two answers, the result is that of `swap`. If they are
+    ratings, or a source's scores are given no `threshold`, it says how well the judge ranks.
 
     Args:
-        source: A table with `case_id`, `human` and `judge`. With `threshold` it is anything that
-            `runoff.load` reads, and the judge is its verifier.
+        source: A table with `case_id`, `human` and `judge`. With `threshold`, `score` or
+            `quality_scale` it is anything that `runoff.load` reads, and the judge is its verifier.
         against: Another version's table of the same cases.
     """
     rule, names = _gate(options), names_of(options)
     threshold, score, scale = options["threshold"], options["score"], options["scale"]
-    labels = options["labels"]
-    if threshold is not None and isinstance(source, str | os.PathLike | Recording):
+    is_source = isinstance(source, Recording) or reading.is_folder(source)
+    if is_source or threshold is not None or any(options.get(key) for key in _OF_SOURCES):
+        if not isinstance(source, str | os.PathLike | Recording):
+            raise InputError("`threshold` and `score` are for a file, a run folder or a Recording.")
         recording = load(source, **only(LoadOptions, options))
+        if threshold is None:
+            _refuse(against, "without `threshold` the scores are ratings")
+            return measure_ratings(verifier.verifier_ratings(recording, score, scale), rule)
         verdicts = verifier.verifier_verdicts(recording, names, threshold, score, scale)
         found = verifier.measure_verifier(verdicts, rule)
-    elif isinstance(source, Recording) or reading.is_folder(source) or score or scale or labels:
-        raise InputError("To check a run's verifier, give `threshold`: the lowest passing score.")
-    elif threshold is not None:
-        raise InputError("`threshold` is for a file, a run folder or a Recording.")
-    elif (pairs := reading.read_preferences(source, names)) is not None:
-        if against is not None:
-            raise InputError("`against` compares tables of pass and fail, and these are pairs.")
-        return measure_swap(pairs, rule)
     else:
+        assert not isinstance(source, Recording)
+        if (pairs := reading.read_preferences(source, names)) is not None:
+            _refuse(against, "these are pairs")
+            return measure_swap(pairs, rule)
+        if (ratings := reading.read_ratings(source, names)) is not None:
+            _refuse(against, "these are ratings")
+            return measure_ratings(ratings, rule)
         verdicts = reading.read_verdicts(source, names)
         found = measure_agreement(verdicts, rule)
     if against is None:
@@ -213,6 +222,11 @@ def label(
     subjects = read_subjects(cases, names_of(options), options["score"], options["threshold"])
     size = max(2, len(subjects)) if n == "all" else n
     label_in_terminal(Session(subjects, Path(output), size, options["seed"]))
+
+
+def _refuse(against: Tabular | None, reason: str) -> None:
+    if against is not None:
+        raise InputError(f"`against` compares tables of pass and fail, and {reason}.")
 
 
 def _gate(options: GateOptions) -> Gate:

@@ -113,17 +113,20 @@ class Gate:
         """Whether more labels would fail it, if its rate held."""
         return criterion.value is not None and self._below(criterion.value)
 
-    def _status(self, rate: Rate, fewest: int) -> Status:
-        assert rate.value is not None
-        assert rate.interval is not None
+    def status(self, value: float, interval: Interval, *, is_enough: bool = True) -> Status:
+        """`is_enough` is whether the point method has the units that it asks for."""
         if self.method == "point":
-            is_failed, is_met = self._below(rate.value), rate.rows >= fewest
+            is_failed, is_met = self._below(value), is_enough
         else:
-            low, high = rate.interval
-            is_failed, is_met = high < self.bar, low >= self.bar
+            is_failed, is_met = interval[1] < self.bar, interval[0] >= self.bar
         if is_failed:
             return "failed"
         return "met" if is_met else "open"
+
+    def _status(self, rate: Rate, fewest: int) -> Status:
+        assert rate.value is not None
+        assert rate.interval is not None
+        return self.status(rate.value, rate.interval, is_enough=rate.rows >= fewest)
 
     def _shown(self, value: float) -> str:
         """With enough decimals to tell which side of the bar it is on."""

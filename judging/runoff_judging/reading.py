@@ -28,6 +28,7 @@ Tabular = str | PathLike[str] | pl.DataFrame | Sequence[Mapping[str, Any]] | Map
 ROW: Final = "row "  # With its number, the id of a case in a table that has no ids.
 MAX_WEIGHT: Final = 1e12
 _STRAY_NUMBERS: Final = 0.2  # Of a judge's replies. With more, it gives scores.
+_NUMBER: Final = r"^-?[\d.,]*\d$"
 _ANY_LABEL: Final = {**SLOT_NAMES, **{word: str(passed) for word, passed in PASS_OR_FAIL.items()}}
 
 
@@ -39,6 +40,18 @@ def read_verdicts(source: Tabular, names: Names) -> pl.DataFrame:
         raise InputError(f"{table.path}: no row has a label in the column human.")
     judge = _passes(table)
     return _rows(table, human, judge, _reasons(table, judge), used=human.is_not_null())
+
+
+def read_ratings(source: Tabular, names: Names) -> pl.DataFrame | None:
+    """A judge's ratings beside labels that are ratings. None if the labels are not numbers."""
+    table = _table(source, ["human", "judge"], names)
+    if not _holds_scores(table, "human"):
+        return None
+    rows = _rows(table, table.numbers("human").alias("quality"))
+    readable = table.text("judge").str.contains(_NUMBER).fill_null(False)
+    ratings = table.with_values("judge", table.text("judge").set(~readable, None).to_list())
+    task = "group" if "group" in rows else "case_id"
+    return rows.select("quality", task=task, score=ratings.numbers("judge"))
 
 
 def read_judged(source: Tabular, names: Names) -> pl.DataFrame:
@@ -223,14 +236,19 @@ def _cases(table: Table, unnamed: str = ROW) -> list[Case]:
 
 def _passes(table: Table) -> pl.Series:
     """Raises InputError for scores, whose 1 would be read as a pass. A stray number is an error."""
-    verdicts, said = _verdicts(table, "judge", PASS_OR_FAIL, pl.Boolean()), table.text("judge")
-    numbers = said.filter(verdicts.is_null() & said.str.contains(r"^-?[\d.,]*\d(/\d+|%)?$"))
-    if len(numbers) > max(1, _STRAY_NUMBERS * said.count()):
+    if example := _holds_scores(table, "judge"):
         raise InputError(
-            f"{table.path}: the column judge looks like scores, such as {numbers[0]}. "
+            f"{table.path}: the column judge looks like scores, such as {example}. "
             "Turn them into pass and fail at your threshold."
         )
-    return verdicts
+    return _verdicts(table, "judge", PASS_OR_FAIL, pl.Boolean())
+
+
+def _holds_scores(table: Table, column: str) -> str | None:
+    """One of its numbers, if a column has more than a few besides 0 and 1."""
+    verdicts, said = _verdicts(table, column, PASS_OR_FAIL, pl.Boolean()), table.text(column)
+    numbers = said.filter(verdicts.is_null() & said.str.contains(r"^-?[\d.,]*\d(/\d+|%)?$"))
+    return numbers[0] if len(numbers) > max(1, _STRAY_NUMBERS * said.count()) else None
 
 
 def _verdicts(table: Table, name: str, meanings: Mapping[str, Any], kind: pl.DataType) -> pl.Series:

@@ -45,6 +45,29 @@ def scored_candidates(recording: Recording, name: str | None) -> pl.DataFrame:
     )
 
 
+def labelled_scores(recording: Recording, name: str | None) -> pl.DataFrame:
+    """The scored candidates with their labels. Raises InputError if there are none of either."""
+    source = recording.origin.name
+    if not recording.score_names:
+        raise InputError(f"{source}: has no scores, so there is no verifier to check.")
+    if recording.labels is None:
+        raise InputError(f"{source}: has no labels. Pass `labels`, or run `runoff judge label`.")
+    rows = scored_candidates(recording, name)
+    rows = rows.join(recording.labels, on=IDS, how="left", maintain_order="left")
+    if not rows["quality"].count():
+        raise InputError(f"{source}: none of its candidates has a label.")
+    return rows
+
+
+def verifier_ratings(
+    recording: Recording, name: str | None, scale: tuple[float, float] | None
+) -> pl.DataFrame:
+    """A row for each candidate. A score that is off the scale is missing."""
+    low, high = scale or (-math.inf, math.inf)
+    score = pl.when(_SCORE.is_between(low, high)).then(_SCORE)
+    return labelled_scores(recording, name).select("task", "quality", score=score)
+
+
 def passes(threshold: float) -> pl.Expr:
     if not math.isfinite(threshold):
         raise InputError(f"`threshold` is {threshold}, and must be a finite number.")
@@ -65,21 +88,17 @@ def verifier_verdicts(
         raise InputError(
             f"`threshold` is {threshold:g}, which is not on the scale {low:g}..{high:g}."
         )
-    if not recording.score_names:
-        raise InputError(f"{source}: has no scores, so there is no verifier to check.")
-    if recording.labels is None:
-        raise InputError(f"{source}: has no labels. Pass `labels`, or run `runoff judge label`.")
+    if recording.origin.quality_scale:
+        raise InputError(
+            f"{source}: its labels are ratings, and do not say which answers should pass. Leave "
+            "out `threshold`, or give `labels` of right and wrong."
+        )
     groups = recording.tasks.select(
         "task", group=pl.coalesce("group " + pl.col("group"), "task " + pl.col("task_id"))
     )
     rows = (
-        scored_candidates(recording, name)
-        .join(
-            recording.labels.select(*IDS, human="correct"),
-            on=IDS,
-            how="left",
-            maintain_order="left",
-        )
+        labelled_scores(recording, name)
+        .rename({"correct": "human"})
         .join(groups, on="task", how="left", maintain_order="left")
         .with_columns(
             judge=verdict,
@@ -88,8 +107,6 @@ def verifier_verdicts(
             .otherwise(pl.format("The score {} is off the scale", _SCORE).fill_null("No score")),
         )
     )
-    if not rows["human"].count():
-        raise InputError(f"{source}: none of its candidates has a label.")
     found = (_details(path, names) for path in recording.origin.label_files)
     if not (tables := [table for table in found if table is not None]):
         return rows.with_columns(note=None)

@@ -25,7 +25,7 @@ Report = Annotated[
 
 def agreement(
     source: Annotated[
-        str, Argument(metavar="F", help="case_id, human, judge; or with --threshold, a SOURCE.")
+        str, Argument(metavar="F", help="case_id, human, judge; or a SOURCE with scores.")
     ],
     *,
     against: Annotated[
@@ -43,6 +43,7 @@ def agreement(
     Examples:
       runoff judge agreement verdicts.csv --gate bounds
       runoff judge agreement runs/a --threshold 0.5 --labels labels.jsonl
+      runoff judge agreement stories.csv --score judge --quality-scale 1..5
     """
     protect_inputs(saving, options, source, against)
     protect(report, source, against, options["labels"])

@@ -10,13 +10,14 @@ from runoff_judging.agreement import Agreement, Disagreement
 from runoff_judging.correction import Correction, Method
 from runoff_judging.gate import Assessment
 from runoff_judging.padding import Padding
+from runoff_judging.ratings import Ratings
 from runoff_judging.report import REPORT_MARKDOWN, Cost, JudgeReport
 from runoff_judging.swap import Swap
 from runoff_judging.versions import VersionComparison
 from runoff_replay.stats.intervals import Interval
 from runoff_traces.base.errors import counted
 
-Found = Agreement | Swap | JudgeReport
+Found = Agreement | Swap | Ratings | JudgeReport
 
 
 @view.register
@@ -97,6 +98,8 @@ def figures(found: Found) -> Iterator[Block]:
             yield from _one_order(found)
         case Swap():
             yield from _swap(found)
+        case Ratings():
+            yield from _ratings(found)
         case JudgeReport():
             yield from _check(found)
 
@@ -158,6 +161,21 @@ def _agreement(found: Agreement) -> Iterator[Block]:
     yield from _disagreements("Disagreements", found.disagreements)
     if found.against:
         yield from _comparison(found.against)
+
+
+def _ratings(found: Ratings) -> Iterator[Block]:
+    yield Heading(f"Ratings against the labels, on {counted(found.n, 'case')}")
+    yield Aside(
+        "Of two cases of one task whose labels differ, a judge should rate the better one higher. "
+        "Chance gets half of such pairs right, and a tie counts half. The rank correlation is "
+        "over all cases: 1 is the labels' own order, and 0 is chance."
+    )
+    correlation = _pair(found.rank_correlation, found.rank_correlation_interval)
+    rows = [
+        ["Pairs in the right order", *_pair(found.auc, found.auc_interval)],
+        ["Rank correlation", *correlation],
+    ]
+    yield Table(["", "Judge", "95% interval"], rows)
 
 
 def _swap(found: Swap) -> Iterator[Block]:

@@ -174,7 +174,7 @@ def test_spellings_layouts_and_formats_give_one_result(cli, tmp_path):
         ("human,judge\n1,1", ("--min-fails", "-1"), "--min-fails is -1"),
         ("human,judge\n1,1", ("--output", "t.csv"), "is an input"),
         ("human,judge\n1,1", ("--report", "t.csv"), "is an input"),
-        ("human,judge\n1,1", ("--score", "logprob"), "--threshold"),
+        ("human,judge\n1,1", ("--score", "logprob"), "has no column task_id"),
     ],
 )
 def test_bad_input_is_refused_with_its_place(cli, tmp_path, content, options, message):
