@@ -6,11 +6,15 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
 
 from runoff_exporters.resource import run_resource
-from runoff_exporters.span_file import FinishedSpan, SpanEncoder
+from runoff_exporters.span_file import span_line
+from runoff_exporters.spans import SCOPE, span_context, status_of
 from runoff_traces.format import run_folder
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.run_folder import Closing, Label, Manifest, Plan, Segment
@@ -106,7 +110,7 @@ def write_run(
 
     If `watched`, each call also has what Runoff reads from a provider's reply on the wire.
     """
-    encoder = SpanEncoder(run_resource("0123456789abcdef"))
+    encoder = _Encoder(run_resource("0123456789abcdef"))
     answers = [str(answer) * answer_length for answer in range(6)]
     keys = [hashlib.sha256(answer.encode()).hexdigest()[:16] for answer in answers]
     attempts = 0
@@ -146,7 +150,7 @@ def write_run(
 
 def write_foreign(folder: Path, sizes: Sequence[int], prompt_length: int) -> None:
     """Another program's spans: a step for each call, and under it a client's span with a prompt."""
-    encoder = SpanEncoder({"service.name": "eval"})
+    encoder = _Encoder({"service.name": "eval"})
     prompt = {"gen_ai.input.messages": "Think it through. " * (prompt_length // 18)}
     with (folder / "foreign.jsonl").open("wb") as spans:
         for trace, task_id, calls, _ in _traces(sizes):
@@ -172,6 +176,38 @@ def write_verdicts(folder: Path, rows: int) -> None:
             human = rng.random() < 0.7
             agreement.write(f"c{case},{human},{human == (rng.random() < 0.9)}\n")
             swap.write(f"c{case},{rng.choice(['A,B', 'B,A', 'A,B', 'B,A', 'A,A'])}\n")
+
+
+class FinishedSpan(NamedTuple):
+    name: str
+    trace_id: str
+    span_id: str
+    parent_id: str | None
+    start_ns: int
+    end_ns: int
+    attributes: dict
+    error: str | None = None
+
+
+class _Encoder:
+    def __init__(self, resource: dict) -> None:
+        self._resource = Resource(resource)
+
+    def line(self, span: FinishedSpan) -> bytes:
+        trace_id = int(span.trace_id, 16)
+        return span_line(
+            ReadableSpan(
+                span.name,
+                span_context(trace_id, int(span.span_id, 16)),
+                span_context(trace_id, int(span.parent_id, 16)) if span.parent_id else None,
+                self._resource,
+                span.attributes,
+                status=status_of(span.error),
+                start_time=span.start_ns,
+                end_time=span.end_ns,
+                instrumentation_scope=SCOPE,
+            )
+        )
 
 
 class _Trace:

@@ -1,4 +1,5 @@
 from . import charts as charts
+from . import exporters as exporters
 from . import extractors as extractors
 from . import graders as graders
 from . import judge as judge

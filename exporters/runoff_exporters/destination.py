@@ -1,11 +1,13 @@
 """Where spans are to go: the URL in `otlp`, or else the standard environment variables."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Final, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.log import Log
 
 _TRACES_PATH: Final = "/v1/traces"
 _GRPC_PORT: Final = 4317
@@ -29,7 +31,8 @@ def find_destination(url: str | None) -> Destination | None:
     """The destination that was asked for, if any. Raises InputError for an unusable address."""
     if url is not None:
         return _parse("`otlp`", url, is_base=True)
-    if os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower() == "none":
+    exporters = (_variable("OTEL_TRACES_EXPORTER") or "otlp").lower().replace(",", " ").split()
+    if "otlp" not in exporters or _variable("OTEL_SDK_DISABLED").lower() == "true":
         return None
     name, address = setting("ENDPOINT")
     # The specification has the variable for traces used as it is, with no path added.
@@ -39,14 +42,33 @@ def find_destination(url: str | None) -> Destination | None:
 def setting(suffix: str) -> tuple[str, str]:
     """The name and value of the standard variable in force: that for traces, or the general one."""
     name = f"OTEL_EXPORTER_OTLP_TRACES_{suffix}"
-    if not os.environ.get(name, "").strip():
+    if not _variable(name):
         name = f"OTEL_EXPORTER_OTLP_{suffix}"
-    return name, os.environ.get(name, "").strip()
+    return name, _variable(name)
+
+
+def choice(suffix: str, allowed: Collection[str]) -> str | None:
+    """A standard variable's word. The specification has any other ignored, with a warning."""
+    name, word = setting(suffix)
+    if word.lower() in allowed:
+        return word.lower()
+    if word:
+        Log().warning("a setting is ignored", setting=f"{name}={word}", allowed=", ".join(allowed))
+    return None
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(name, "").strip()
 
 
 def _parse(place: str, address: str, *, is_base: bool) -> Destination:
+    address = address.strip()
+    protocol = choice("PROTOCOL", ("grpc", "http/protobuf", "http/json"))
+    if "://" not in address and _means_grpc(protocol, address):
+        is_insecure = choice("INSECURE", ("true", "false")) == "true"
+        address = f"{'grpc' if is_insecure else 'grpcs'}://{address}"
     try:
-        url = urlsplit(address.strip())
+        url = urlsplit(address)
         usable = url.scheme in ("http", "https", *_GRPC_SCHEMES) and url.hostname and url.port != 0
     except ValueError:
         usable = False
@@ -56,7 +78,8 @@ def _parse(place: str, address: str, *, is_base: bool) -> Destination:
             "http://localhost:4318, or grpc://localhost:4317 for gRPC."
         )
     path = url.path.rstrip("/")
-    if url.scheme in _GRPC_SCHEMES or (not path.endswith(_TRACES_PATH) and _means_grpc(url)):
+    is_grpc = not path.endswith(_TRACES_PATH) and _means_grpc(protocol, url.netloc)
+    if is_grpc or url.scheme in _GRPC_SCHEMES:
         scheme = _GRPC_SCHEMES.get(url.scheme, url.scheme)
         host = url.netloc.rpartition("@")[2]
         if url.scheme == "grpc" and url.port is None:
@@ -67,8 +90,5 @@ def _parse(place: str, address: str, *, is_base: bool) -> Destination:
     return Destination("http", url)
 
 
-def _means_grpc(url: SplitResult) -> bool:
-    name, protocol = setting("PROTOCOL")
-    if protocol.lower() not in ("", "grpc", "http/protobuf", "http/json"):
-        raise InputError(f"{name}: is {protocol}, and must be grpc or http/protobuf.")
-    return protocol.lower() == "grpc" if protocol else url.port == _GRPC_PORT
+def _means_grpc(protocol: str | None, host: str) -> bool:
+    return protocol == "grpc" if protocol else host.endswith(f":{_GRPC_PORT}")

@@ -20,16 +20,19 @@ class LineFile:
     """Unbuffered: once `append` returns, killing the process cannot lose the line.
 
     After one failure every later write fails too, so that nothing follows a torn line. A file
-    that `recovers` removes the torn line instead, and takes more lines when there is room.
+    that `recovers` removes the torn line instead, and takes more lines when there is room. Only a
+    `shared` file takes lines from a forked process.
     """
 
-    def __init__(self, path: Path, *, private: bool = False, recovers: bool = False) -> None:
+    def __init__(
+        self, path: Path, *, private: bool = False, recovers: bool = False, shared: bool = False
+    ) -> None:
         self.path = path
         self.lines = 0  # Calls to `append` that succeeded.
         self.failure: WriteError | None = None
         self._recovers = recovers
         self._synced = 0
-        self._pid = os.getpid()
+        self._pid = None if shared else os.getpid()
         self._lock = threading.Lock()
         mode = 0o600 if private else 0o666
         try:
@@ -42,7 +45,7 @@ class LineFile:
 
     def append(self, line: bytes) -> None:
         """Write bytes that end in a newline. Raises WriteError."""
-        if os.getpid() != self._pid:  # The parent would not count a forked process's lines.
+        if self._pid not in (None, os.getpid()):  # The parent would not count these lines.
             raise WriteError(
                 f"{self.path.parent}: is being written by another process. Give each process a "
                 "runoff.record() and a folder of its own, or record with `service=True`."
@@ -65,7 +68,7 @@ class LineFile:
         if self._synced != (lines := self.lines):
             try:
                 os.fsync(self._file.fileno())
-            except OSError as error:
+            except (OSError, ValueError) as error:
                 if not self._recovers:
                     self._fail(error)
             self._synced = lines
@@ -106,6 +109,10 @@ def json_line(document: object) -> bytes:
         return _ENCODER.encode(document) + b"\n"
     except (UnicodeEncodeError, TypeError, OverflowError, RecursionError):
         return _ENCODER.encode(_tamed(document, _DEEPEST)) + b"\n"
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else json_line(value).decode().rstrip()
 
 
 def _plain(value: Any) -> object:

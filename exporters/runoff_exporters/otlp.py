@@ -4,62 +4,89 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from typing import Final
 
-from runoff_exporters import wire
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+
+from runoff_exporters.connection import Connection
 from runoff_exporters.delivery import Delivery
 from runoff_exporters.destination import Destination
-from runoff_exporters.span_file import Json
-from runoff_exporters.transport import Undelivered, connect
+from runoff_exporters.span_file import span_line
+from runoff_exporters.spans import for_backends
 
+# Sizes are those of a span's line of JSON, which is longer than its protobuf.
 MAX_QUEUED_BYTES: Final = 64 << 20
+MAX_REQUEST_BYTES: Final = 1 << 20  # A gRPC receiver drops a request of over 4 MB whole.
 _GATHER_S: Final = 0.5
-_FIRST_RETRY_S: Final = 0.25
-_LONGEST_RETRY_S: Final = 4.0
-_LINES_A_TURN: Final = 8
+_RETRY_S: Final = 1.0
+_LONGEST_OUTAGE_S: Final = 60.0
+_SPANS_A_TURN: Final = 8
+
+_Sized = tuple[ReadableSpan, int]
+
+
+class _Batch(list[ReadableSpan]):
+    """The spans of one request. Going through them lets other threads run.
+
+    The exporter would otherwise keep the interpreter for 5 ms at a time while it encodes, and the
+    run's calls would be timed that much too long.
+    """
+
+    def __iter__(self) -> Iterator[ReadableSpan]:
+        for position, span in enumerate(super().__iter__(), 1):
+            yield span
+            if position % _SPANS_A_TURN == 0:
+                time.sleep(0)
+
+
+def _sized(span: ReadableSpan) -> list[_Sized]:
+    return [(shown, len(span_line(shown))) for shown in for_backends(span)]
+
+
+def _batches(spans: Iterable[_Sized]) -> Iterator[_Batch]:
+    """Requests of bounded size. A larger span goes alone."""
+    batch, batch_bytes = _Batch(), 0
+    for span, size in spans:
+        if batch and batch_bytes + size > MAX_REQUEST_BYTES:
+            yield batch
+            batch, batch_bytes = _Batch(), 0
+        batch.append(span)
+        batch_bytes += size
+    if batch:
+        yield batch
 
 
 class _Sender:
-    """Posts requests, and counts the spans that the endpoint acknowledged."""
+    """Exports batches, and counts the spans that the endpoint acknowledged."""
 
     def __init__(self, destination: Destination) -> None:
-        self.transport = connect(destination)
+        self.connection = Connection(destination)
         self._endpoint = str(destination)
         self._delivered = 0
         self._loss: str | None = None  # Why spans were first given up.
-        self._outage: str | None = None  # Why the request in hand has not got through so far.
 
-    def deliver(self, batch: wire.Batch, wait: Callable[[float], bool]) -> bool:
-        """Post until the request is settled, or `wait(seconds)` declines another try.
+    def deliver(self, batch: _Batch, wait: Callable[[float], bool]) -> bool:
+        """Export until the batch is settled, or `wait(seconds)` declines another round of tries.
 
-        Returns whether the endpoint is worth a further request.
+        Returns whether the endpoint is worth a further batch.
         """
-        pause_s = _FIRST_RETRY_S
-        while True:
-            try:
-                partial = self.transport.post(batch.request).partial_success
-                break
-            except Undelivered as failure:
-                if failure.retry_in_s is None:
-                    self.lose(str(failure))
-                    return True
-                self._outage = str(failure)
-                if not wait(max(pause_s, failure.retry_in_s)):
-                    return False
-                pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
-        self._outage = None
-        rejected = min(max(partial.rejected_spans, 0), batch.spans)
-        self._delivered += batch.spans - rejected
-        if rejected:
-            self.lose(f"the endpoint rejected some ({partial.error_message or 'no reason given'})")
+        while (refusal := self.connection.export(batch)) and refusal.retry_in_s is not None:
+            if not wait(max(refusal.retry_in_s, _RETRY_S)):
+                return False
+        if refusal is None:
+            self._delivered += len(batch)
+        else:
+            self._delivered += max(len(batch) - (refusal.spans or len(batch)), 0)
+            self.lose(refusal.reason)
         return True
 
     def lose(self, reason: str) -> None:
         self._loss = self._loss or reason
 
     def delivery(self, spans: int) -> Delivery:
-        delivered = self._delivered
-        problem = self._outage or self._loss or "the endpoint did not answer in time"
+        delivered, latest = self._delivered, self.connection.refusal
+        problem = latest.reason if latest else self._loss or "the endpoint did not answer in time"
         return Delivery(
             endpoint=self._endpoint,
             spans=spans,
@@ -68,10 +95,10 @@ class _Sender:
         )
 
 
-def send_batches(batches: Iterable[wire.Batch], destination: Destination) -> Delivery:
+def send_spans(spans: Iterable[ReadableSpan], destination: Destination) -> Delivery:
     """Send at the endpoint's pace, giving up once a request has failed for a whole timeout."""
     sender = _Sender(destination)
-    spans, reachable = 0, True
+    count, reachable = 0, True
 
     def wait(seconds: float) -> bool:
         if time.monotonic() + seconds > deadline:
@@ -79,42 +106,42 @@ def send_batches(batches: Iterable[wire.Batch], destination: Destination) -> Del
         time.sleep(seconds)
         return True
 
-    try:
-        for batch in batches:
-            spans += batch.spans
-            deadline = time.monotonic() + sender.transport.timeout_s
+    with closing(sender.connection) as connection, connection.exporting():
+        for batch in _batches(sized for span in spans for sized in _sized(span)):
+            count += len(batch)
+            deadline = time.monotonic() + min(connection.timeout_s, _LONGEST_OUTAGE_S)
             reachable = reachable and sender.deliver(batch, wait)
-    finally:
-        sender.transport.close()
-    return sender.delivery(spans)
+    return sender.delivery(count)
 
 
-class OtlpCopy:
-    """Sends the lines of a span file from a thread of its own, as a run writes them.
+class OtlpCopy(SpanProcessor):
+    """Sends a run's spans from a thread of its own.
 
     The file is the record, so the copy gives way to the run: during an outage it keeps trying,
-    holds up to MAX_QUEUED_BYTES, and counts what does not fit as not delivered.
+    holds up to `most_bytes`, and counts what does not fit as not delivered. The SDK's
+    BatchSpanProcessor drops spans without counting them, and can take half a minute to close.
     """
 
-    def __init__(self, destination: Destination) -> None:
+    def __init__(self, destination: Destination, most_bytes: int = MAX_QUEUED_BYTES) -> None:
         self._sender = _Sender(destination)
         self._lock = threading.Lock()
-        self._lines: deque[bytes] = deque()
-        self._queued_bytes = 0
+        self._queue: deque[_Sized] = deque()
+        self._free_bytes = most_bytes
         self._spans = 0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._work, name="runoff-otlp", daemon=True)
         self._thread.start()
 
-    def add(self, line: bytes, spans: int = 1) -> None:
-        """Queue one line of OTLP JSON that holds so many spans. Never waits for the endpoint."""
-        with self._lock:
-            self._spans += spans
-            if self._queued_bytes + len(line) > MAX_QUEUED_BYTES:
-                self._sender.lose("the endpoint did not keep up with the run")
-                return
-            self._queued_bytes += len(line)
-            self._lines.append(line)
+    def on_end(self, span: ReadableSpan) -> None:
+        """Never waits for the endpoint."""
+        for shown, size in _sized(span):
+            with self._lock:
+                self._spans += 1
+                if size > self._free_bytes:
+                    self._sender.lose("the endpoint did not keep up with the run")
+                else:
+                    self._free_bytes -= size
+                    self._queue.append((shown, size))
 
     def close(self, timeout_s: float = 5.0) -> Delivery:
         """Send what is queued for at most `timeout_s`, whatever the endpoint does."""
@@ -122,17 +149,18 @@ class OtlpCopy:
         self._thread.join(timeout_s)
         delivery = self._sender.delivery(self._spans)
         with self._lock:
-            self._lines.clear()
-        self._sender.transport.close()
+            self._queue.clear()
+        self._sender.connection.close()
         return delivery
 
     def _work(self) -> None:
-        closing = False
-        while not closing:
-            closing = self._closing.wait(_GATHER_S)
-            for batch in wire.batches(self._queued()):
-                if not self._sender.deliver(batch, self._wait):
-                    return
+        is_last = False
+        with self._sender.connection.exporting():
+            while not is_last:
+                is_last = self._closing.wait(_GATHER_S)
+                for batch in _batches(self._queued()):
+                    if not self._sender.deliver(batch, self._wait):
+                        return
 
     def _wait(self, seconds: float) -> bool:
         """Closing cuts a pause short for one last try."""
@@ -141,15 +169,11 @@ class OtlpCopy:
         self._closing.wait(min(seconds, threading.TIMEOUT_MAX))
         return True
 
-    def _queued(self) -> Iterator[Json]:
-        for taken in range(len(self._lines)):
+    def _queued(self) -> Iterator[_Sized]:
+        for _ in range(len(self._queue)):
             with self._lock:
-                if not self._lines:
+                if not self._queue:
                     return
-                line = self._lines.popleft()
-                self._queued_bytes -= len(line)
-            yield from wire.entries(line)
-            if taken % _LINES_A_TURN == 0:
-                # Python would let this thread keep the interpreter for 5 ms, and the run's calls
-                # would be timed that much too long.
-                time.sleep(0)
+                span, size = self._queue.popleft()
+                self._free_bytes += size
+            yield span, size

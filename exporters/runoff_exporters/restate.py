@@ -7,17 +7,24 @@ Labels are not read here at all.
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, Final
 
+import msgspec
 import polars as pl
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import SpanContext
 
-from runoff_exporters.span_file import FinishedSpan, SpanEncoder
+from runoff_exporters import genai
+from runoff_exporters.spans import SCOPE, span_context, status_of
 from runoff_traces.base.documents import money_text
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import vocabulary as v
-from runoff_traces.tables.schema import EXTRA_COLUMNS, Recording
+from runoff_traces.tables.content import Content
+from runoff_traces.tables.schema import EXTRA_COLUMNS, IDS, Recording
 
 # Where a source has no dates, its tasks follow one another from this one.
 UNDATED: Final = "2026-01-01"
@@ -25,7 +32,6 @@ _UNDATED_NS: Final = 1_767_225_600 * 10**9
 _LONGEST_MS: Final = 10**12  # Of all tasks together. Nanoseconds overflow at about seven times it.
 _VERBS: Final = {v.Role.GENERATION: "generate", v.Role.VERIFICATION: "verify"}
 _OF_CALL: Final = {
-    v.REQUEST_MODEL: "requested_model",
     v.RESPONSE_MODEL: "model",
     v.INPUT_TOKENS: "input_tokens",
     v.CACHE_READ_TOKENS: "cache_read_tokens",
@@ -63,23 +69,29 @@ class _Node:
     children: list["_Node"] = field(default_factory=list)
 
 
-def restate(recording: Recording, costs_usd: pl.Series) -> Iterator[bytes]:
-    """A line of OTLP JSON for each span. `costs_usd` is text, or null, for each call.
+def restate(recording: Recording, costs_usd: pl.Series, content: Content) -> Iterator[ReadableSpan]:
+    """Each span. `costs_usd` is text, or null, for each call, and `content` gives its messages.
 
-    Raises InputError, before the first line is asked for, if the source has no times.
+    Raises InputError, before the first span is asked for, if the source has no times.
     """
     tasks = _scheduled(recording)
     run_id = _fingerprint(tasks, recording)
-    encoder = SpanEncoder({"service.name": "runoff", v.FORMAT: v.FORMAT_VERSION, v.RUN_ID: run_id})
+    resource = Resource({"service.name": "runoff", v.FORMAT: v.FORMAT_VERSION, v.RUN_ID: run_id})
     calls = recording.calls.with_columns(cost_usd=costs_usd)
-    parts = (_by_task(f, tasks.height) for f in (recording.candidates, recording.scores, calls))
+    texts = content.candidates.select(*IDS, "prompt", output=pl.coalesce("output", "answer"))
+    candidates = (
+        recording.candidates.join(texts, on=IDS, how="left", maintain_order="left")
+        .join(content.tasks.select("task_id", "input"), "task_id", "left", maintain_order="left")
+        .with_columns(prompt=pl.coalesce("prompt", "input"))
+    )
+    parts = (_by_task(frame, tasks.height) for frame in (candidates, recording.scores, calls))
 
-    def spans(task: Row, *rows: list[Row]) -> Iterator[FinishedSpan]:
+    def spans(task: Row, *rows: list[Row]) -> Iterator[ReadableSpan]:
         trace_id = _digest(f"{run_id}/{task['task_id']}".encode())
         root = _task(task, tasks.height, *rows)
-        return _spans(root, trace_id, task["start_unix_ns"], parent_id=None, path=trace_id)
+        return _spans(root, resource, task["start_unix_ns"], parent=None, path=trace_id)
 
-    return map(encoder.line, chain.from_iterable(map(spans, tasks.iter_rows(named=True), *parts)))
+    return chain.from_iterable(map(spans, tasks.iter_rows(named=True), *parts))
 
 
 def _scheduled(recording: Recording) -> pl.DataFrame:
@@ -130,9 +142,10 @@ def _task(
         work[call["launch"] if call["role"] else None][call["verifier"]][1].append(call)
 
     steps = []
+    settings = genai.settings(msgspec.json.decode(task["metadata"] or "{}"))
     for candidate in candidates:
         own = work[candidate["launch"]]
-        steps.append(_generation(candidate, *own.pop(None, ([], []))))
+        steps.append(_generation(candidate, settings, *own.pop(None, ([], []))))
         steps += (_verification(candidate, name, *rows) for name, rows in own.items())
     attributes = {
         v.TASK_ID: task["task_id"],
@@ -148,12 +161,24 @@ def _task(
     return _Node(f"task {task['task_id']}", 0, task["wall_ms"], outcome, attributes, steps + others)
 
 
-def _generation(candidate: Row, scores: list[Row], calls: list[Row]) -> _Node:
+def _generation(candidate: Row, settings: Row, scores: list[Row], calls: list[Row]) -> _Node:
     step = _step(v.Role.GENERATION, candidate, [candidate], candidate["outcome"], scores, calls)
     step.attributes[v.FINISH_REASON] = candidate["finish_reason"]
+    if calls:
+        last = step.children[-1] if step.children else step
+        prompt = _parsed(candidate["prompt"])
+        last.attributes |= settings
+        last.attributes |= genai.messages(prompt, candidate["output"], candidate["finish_reason"])
     if candidate["answer_key"] is not None:
         step.attributes[v.ANSWER_HASH] = _digest(candidate["answer_key"].encode())
     return step
+
+
+def _parsed(prompt: str | None) -> object:
+    """A list of messages is held as JSON."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(prompt or "", type=list[dict[str, Any]])
+    return prompt
 
 
 def _verification(
@@ -201,28 +226,31 @@ def _step(
 def _call(call: Row) -> _Node:
     attributes = {key: call[column] for key, column in _OF_CALL.items()}
     attributes |= {v.OPERATION: "chat", v.USAGE_PARTIAL: not call["usage_known"] or None}
+    attributes[v.REQUEST_MODEL] = call["requested_model"] or call["model"]
     attributes[v.REPORTED_COST_USD] = money_text(call["stated_cost_usd"])
     name = f"chat {call['model'] or ''}".strip()
     return _Node(name, call["start_ms"], call["end_ms"], call["outcome"], attributes)
 
 
 def _spans(
-    node: _Node, trace_id: str, start_ns: int, parent_id: str | None, path: str
-) -> Iterator[FinishedSpan]:
-    span_id = _digest(path.encode())[:16]
+    node: _Node, resource: Resource, start_ns: int, parent: SpanContext | None, path: str
+) -> Iterator[ReadableSpan]:
+    """`path` is the trace's id, and then the node's position under each of its ancestors."""
+    context = span_context(int(path[:32], 16), int(_digest(path.encode())[:16], 16))
     # Jaeger would turn a missing end into a duration of 0, so the span says that it has none.
     untimed = node.start_ms is None or node.end_ms is None
     attributes = {**node.attributes, v.OUTCOME: node.outcome, v.UNTIMED: untimed or None}
     failed = node.outcome in (v.Outcome.FAILED, v.Outcome.TIMEOUT)
-    yield FinishedSpan(
-        name=node.name,
-        trace_id=trace_id,
-        span_id=span_id,
-        parent_id=parent_id,
-        start_ns=start_ns + round((node.start_ms or 0) * 1e6),
-        end_ns=start_ns + round((node.end_ms or node.start_ms or 0) * 1e6),
+    yield ReadableSpan(
+        node.name,
+        context,
+        parent,
+        resource,
+        instrumentation_scope=SCOPE,
+        start_time=start_ns + round((node.start_ms or 0) * 1e6),
+        end_time=start_ns + round((node.end_ms or node.start_ms or 0) * 1e6),
         attributes={key: value for key, value in attributes.items() if value is not None},
-        error=node.outcome if failed else None,
+        status=status_of(node.outcome if failed else None),
     )
     for position, child in enumerate(node.children):
-        yield from _spans(child, trace_id, start_ns, span_id, f"{path}/{position}")
+        yield from _spans(child, resource, start_ns, context, f"{path}/{position}")

@@ -1,29 +1,29 @@
 """Saved sources to an OTLP endpoint."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-import msgspec
 import polars as pl
+from opentelemetry.sdk.trace import ReadableSpan
 
-from runoff_exporters import wire
 from runoff_exporters.delivery import Delivery
 from runoff_exporters.destination import Destination
 from runoff_exporters.jaeger import search_link
-from runoff_exporters.otlp import send_batches
+from runoff_exporters.otlp import send_spans
 from runoff_exporters.restate import UNDATED, restate
-from runoff_exporters.span_file import Json
+from runoff_exporters.saved_spans import MALFORMED, sdk_spans
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding, distinct, gap, note
 from runoff_traces.format.otlp_json import ResourceSpans
 from runoff_traces.format.vocabulary import RUN_ID
 from runoff_traces.readers.formats import Format, expand
-from runoff_traces.sources import read_apart, split_run
+from runoff_traces.sources import read_apart, read_content, split_run
 from runoff_traces.spans import reading
 from runoff_traces.spans.folders import Folder
+from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import Recording
 
@@ -31,7 +31,12 @@ Costs = Callable[[Recording], pl.Series]  # Each call's cost in dollars as text,
 
 
 def send_sources(
-    sources: Sequence[str], destination: Destination, names: Names, costs: Costs
+    sources: Sequence[str],
+    destination: Destination,
+    names: Names,
+    costs: Costs,
+    *,
+    with_content: bool,
 ) -> Delivery:
     """Spans go as they are, ids included, and `FILE#RUN` picks one run. Others are restated.
 
@@ -46,73 +51,64 @@ def send_sources(
     }
     findings: list[Finding] = []
     streams = [
-        _batches(path, _spans(path, kind, names, findings), run)
+        _spans(path, kind, run, names, findings)
         for path, kind, run in found.values()
         if isinstance(kind, Format)
     ]
     # Some tools write one run as several files, so these are read together.
     if others := [str(path) for path, kind, _ in found.values() if not isinstance(kind, Format)]:
-        for name, recording in read_apart(others, names).items():
-            streams.append(_batches(name, _restated(recording, costs, findings), run=None))
+        for recording in read_apart(others, names).values():
+            streams.append(_restated(recording, costs, with_content, findings))
     extent = _Extent()
-    delivery = send_batches(map(extent.cover, chain.from_iterable(streams)), destination)
+    delivery = send_spans(map(extent.cover, chain.from_iterable(streams)), destination)
     if not delivery.spans:
         raise InputError(f"{listed(sources, 3)}: holds no spans.")
     link = extent.link(destination) if delivery.delivered else None
     return replace(delivery, link=link, findings=distinct(findings))
 
 
-def _batches(place: object, entries: Iterable[Json], run: str | None) -> Iterator[wire.Batch]:
-    of_run = {"key": RUN_ID, "value": {"stringValue": run}}
+def _spans(
+    path: Path, kind: Format, run: str | None, names: Names, findings: list[Finding]
+) -> Iterator[ReadableSpan]:
+    labels = [names.theirs[name] for name in ("correct", "quality") if name in names.theirs]
     try:
-        yield from wire.batches(
-            entry
-            for entry in entries
-            if not run or of_run in entry["resource"].get("attributes", ())
-        )
-    except wire.MALFORMED as error:
-        raise InputError(f"{place}: has a span that is not valid OTLP ({error}).") from None
+        for entry in _entries(path, kind, findings):
+            for span in sdk_spans(entry, without=labels):
+                if not run or span.resource.attributes.get(RUN_ID) == run:
+                    yield span
+    except InputError:
+        raise
+    except MALFORMED as error:
+        raise InputError(f"{path}: has a span that is not valid OTLP ({error}).") from None
 
 
-def _spans(path: Path, kind: Format, names: Names, findings: list[Finding]) -> Iterable[Json]:
-    if kind is not Format.RUN_FOLDER:
-        return _span_file(path, kind, names, findings)
-    folder = Folder.open(path)
-    segments = (segment for home in folder.members for segment in home.manifest.segments)
-    if not all(segment.closing for segment in segments):
-        said = f"{path} was killed or is running. Calls in flight have no span to send."
-        findings.append(gap("run_not_closed", said))
-    files = folder.span_files()
-    return chain.from_iterable(_span_file(file, Format.OTLP, names, findings) for file in files)
-
-
-def _restated(recording: Recording, costs: Costs, findings: list[Finding]) -> Iterable[Json]:
-    findings += recording.origin.gaps
-    if recording.tasks["start_unix_ns"].has_nulls():
-        said = f"Where a source has no dates, its traces are dated {UNDATED}."
-        findings.append(note("no_dates", said))
-    return chain.from_iterable(map(wire.entries, restate(recording, costs(recording))))
-
-
-def _span_file(path: Path, kind: Format, names: Names, findings: list[Finding]) -> Iterator[Json]:
+def _entries(path: Path, kind: Format, findings: list[Finding]) -> Iterator[ResourceSpans]:
+    if kind is Format.RUN_FOLDER:
+        folder = Folder.open(path)
+        segments = (segment for home in folder.members for segment in home.manifest.segments)
+        if not all(segment.closing for segment in segments):
+            said = f"{path} was killed or is running. Calls in flight have no span to send."
+            findings.append(gap("run_not_closed", said))
+        for file in folder.span_files():
+            yield from _entries(file, Format.OTLP, findings)
+        return
     for section in reading.sections(path, kind):
         for parsed in reading.parse(section):
-            yield from (_without(names.theirs.get("correct"), entry) for entry in parsed.resources)
+            yield from parsed.resources
             if parsed.torn:
                 said = f"The last line of {path} is cut short, and was left out."
                 findings.append(note("torn_line", said))
 
 
-def _without(label: str | None, entry: ResourceSpans) -> Json:
-    """The entry in today's OTLP, less the attribute that holds labels."""
-    groups = entry.scope_spans + entry.instrumentation_library_spans
-    if label:
-        for span in (span for group in groups for span in group.spans):
-            span.attributes = tuple(pair for pair in span.attributes or () if pair.key != label)
-    document: Json = msgspec.json.decode(
-        msgspec.json.encode({"resource": entry.resource, "scopeSpans": groups})
-    )
-    return document
+def _restated(
+    recording: Recording, costs: Costs, with_content: bool, findings: list[Finding]
+) -> Iterator[ReadableSpan]:
+    findings += recording.origin.gaps
+    if recording.tasks["start_unix_ns"].has_nulls():
+        said = f"Where a source has no dates, its traces are dated {UNDATED}."
+        findings.append(note("no_dates", said))
+    content = read_content(recording) if with_content else Content.of()
+    return restate(recording, costs(recording), content)
 
 
 class _Extent:
@@ -123,14 +119,13 @@ class _Extent:
         self._runs: set[str | None] = set()
         self._times_ns: list[int] = []
 
-    def cover(self, batch: wire.Batch) -> wire.Batch:
-        for entry in batch.request.resource_spans:
-            said = {pair.key: pair.value.string_value for pair in entry.resource.attributes}
-            starts = [span.start_time_unix_nano for span in entry.scope_spans[0].spans]
-            self._services[said.get("service.name", "")] += len(starts)
-            self._runs.add(said.get(RUN_ID))
-            self._times_ns = [min(self._times_ns + starts), max(self._times_ns + starts)]
-        return batch
+    def cover(self, span: ReadableSpan) -> ReadableSpan:
+        resource = span.resource.attributes
+        self._services[str(resource.get("service.name", ""))] += 1
+        self._runs.add(str(resource[RUN_ID]) if RUN_ID in resource else None)
+        times_ns = [*self._times_ns, span.start_time or 0]
+        self._times_ns = [min(times_ns), max(times_ns)]
+        return span
 
     def link(self, destination: Destination) -> str | None:
         return search_link(

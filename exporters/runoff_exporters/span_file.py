@@ -1,142 +1,119 @@
-"""Spans as lines of OTLP JSON, one whole export request to a line."""
+"""The span file: OTLP JSON, with one span on each line and each line a whole export request."""
 
 import math
+import os
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from pathlib import Path
+from typing import Any
 
-import msgspec
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+from opentelemetry.trace import SpanContext
 
-from runoff_exporters.line_file import json_line
-
-INTERNAL: Final = 1
-CLIENT: Final = 3
-_ERROR: Final = 2
-_LINE: Final = (
-    b'{"resourceSpans":[{"resource":{"attributes":[%b]},"scopeSpans":[{"scope":{"name":%b},'
-    b'"spans":[{"traceId":"%b","spanId":"%b","name":%b,"kind":%d,'
-    b'"startTimeUnixNano":"%d","endTimeUnixNano":"%d","attributes":[%b]%b}]}]}]}\n'
-)
-_EVENT: Final = b'{"name":%b,"timeUnixNano":"%d","attributes":[%b]}'
-_ENCODER: Final = msgspec.json.Encoder()
+from runoff_exporters.line_file import LineFile, json_line
+from runoff_traces.base.errors import WriteError
+from runoff_traces.base.log import Log
 
 Json = dict[str, Any]
 
 
-class Event(msgspec.Struct, gc=False):
-    name: str
-    time_ns: int
-    attributes: Mapping[str, Any]
+class FileSpanExporter(SpanExporter):
+    """Appends spans to a file that Runoff, and a Collector, can read.
+
+    Behind a `SimpleSpanProcessor`, a span that has ended survives a kill of the process. It writes
+    spans as they are, with any prompts that they hold.
+
+    Args:
+        file: The file's path. Its folder must exist.
+
+    Raises:
+        WriteError: The file cannot be opened.
+
+    Attributes:
+        failure: Why the last export failed, as on a full disk, or None if it succeeded.
+    """
+
+    def __init__(self, file: str | os.PathLike[str] | LineFile) -> None:
+        self._file = file if isinstance(file, LineFile) else LineFile(Path(file), shared=True)
+        self._log = None if self._file is file else Log()  # A run reports its own files' failures.
+        self.failure: WriteError | None = None
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        try:
+            for span in spans:
+                self._file.append(span_line(span))
+        except WriteError as error:
+            self.failure = error
+            if self._log:
+                self._log.warning("spans were lost", error=str(error))
+            return SpanExportResult.FAILURE
+        self.failure = None
+        return SpanExportResult.SUCCESS
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        self._file.sync()
+        return not (self.failure or self._file.failure)
+
+    def shutdown(self) -> None:
+        self._file.close()
 
 
-class FinishedSpan(msgspec.Struct, gc=False):
-    """A span as it is to be exported. Ids are in hex, and `kind` is OTLP's number."""
-
-    name: str
-    trace_id: str
-    span_id: str
-    parent_id: str | None
-    start_ns: int
-    end_ns: int
-    attributes: Mapping[str, Any]
-    kind: int = INTERNAL
-    error: str | None = None  # The status message. None leaves the status unset.
-    events: Sequence[Event] = ()
-    scope: str = "runoff"
+def span_line(span: ReadableSpan) -> bytes:
+    """The SDK's own `to_json` is not OTLP, and protobuf's writes ids in base64."""
+    scoped: Json = {"scope": {}, "spans": [_span(span)]}
+    if scope := span.instrumentation_scope:
+        scoped["scope"]["name"] = scope.name
+        if scope.version:
+            scoped["scope"]["version"] = scope.version
+    resource = {"attributes": _pairs(span.resource.attributes)}
+    return json_line({"resourceSpans": [{"resource": resource, "scopeSpans": [scoped]}]})
 
 
-class SpanEncoder:
-    """Encodes spans that share one resource."""
-
-    def __init__(self, resource: Mapping[str, Any]) -> None:
-        self._resource = _attributes(resource)
-
-    def line(self, span: FinishedSpan) -> bytes:
-        extras = b""
-        if span.parent_id:
-            extras = b',"parentSpanId":"%b"' % span.parent_id.encode()
-        if span.error is not None:
-            extras += b',"status":{"code":%d,"message":%b}' % (_ERROR, _text(span.error))
-        if span.events:
-            events = (
-                _EVENT % (_text(e.name), e.time_ns, _attributes(e.attributes)) for e in span.events
-            )
-            extras += b',"events":[%b]' % b",".join(events)
-        return _LINE % (
-            self._resource,
-            _text(span.scope),
-            span.trace_id.encode(),
-            span.span_id.encode(),
-            _text(span.name),
-            span.kind,
-            span.start_ns,
-            span.end_ns,
-            _attributes(span.attributes),
-            extras,
-        )
+def _span(span: ReadableSpan) -> Json:
+    written = _ids(span.context)
+    written["name"] = span.name
+    written["kind"] = span.kind.value + 1  # OTLP keeps 0 for "unspecified".
+    written["startTimeUnixNano"] = str(span.start_time or 0)
+    written["endTimeUnixNano"] = str(span.end_time or 0)
+    written["attributes"] = _pairs(span.attributes)
+    if span.parent:
+        written["parentSpanId"] = f"{span.parent.span_id:016x}"
+    if not (status := span.status).is_unset:
+        written["status"] = {"code": status.status_code.value, "message": status.description or ""}
+    if events := span.events:
+        written["events"] = [
+            {"name": e.name, "timeUnixNano": str(e.timestamp), "attributes": _pairs(e.attributes)}
+            for e in events
+        ]
+    if links := span.links:
+        written["links"] = [
+            _ids(to.context) | {"attributes": _pairs(to.attributes)} for to in links
+        ]
+    return written
 
 
-class _Layout(NamedTuple):
-    """How to write the attributes that have certain names and types. Few layouts recur."""
-
-    template: bytes  # It takes each value as JSON.
-    counts: list[int]  # The positions of the integers.
-    others: list[int]  # The positions of what the template takes as a whole OTLP value.
+def _ids(context: SpanContext) -> Json:
+    return {"traceId": f"{context.trace_id:032x}", "spanId": f"{context.span_id:016x}"}
 
 
-def _attributes(attributes: Mapping[str, Any]) -> bytes:
-    values = [*attributes.values()]
-    template, counts, others = _layout(*attributes, *map(type, values))
-    for at in counts:
-        if values[at].bit_length() > 63:
-            return json_line([_pair(*item) for item in attributes.items()])[1:-2]
-    for at in others:
-        values[at] = _value(values[at])
-    try:
-        encoded = _ENCODER.encode_lines(values)
-    except (TypeError, UnicodeEncodeError):
-        encoded = b"".join(map(json_line, values))
-    return template % tuple(encoded.splitlines())
-
-
-@lru_cache(1024)
-def _layout(*keys_then_types: Any) -> _Layout:
-    half = len(keys_then_types) // 2
-    pairs, counts, others = [], [], []
-    for at, key in enumerate(keys_then_types[:half]):
-        kind = keys_then_types[half + at]
-        if issubclass(kind, str):
-            value = b'{"stringValue":%b}'
-        elif kind is int:
-            value = b'{"intValue":"%b"}'
-            counts.append(at)
-        else:
-            value = b"%b"
-            others.append(at)
-        pairs.append(b'{"key":%b,"value":%b}' % (_text(str(key)).replace(b"%", b"%%"), value))
-    return _Layout(b",".join(pairs), counts, others)
-
-
-def _pair(key: object, value: object) -> Json:
-    return {"key": str(key), "value": _value(value)}
-
-
-@lru_cache(256)
-def _text(text: str) -> bytes:
-    return json_line(text)[:-1]
+def _pairs(attributes: Mapping[str, Any] | None) -> list[Json]:
+    return [{"key": str(key), "value": _value(value)} for key, value in (attributes or {}).items()]
 
 
 def _value(value: object) -> Json:
     if isinstance(value, str):
         return {"stringValue": value}
-    if isinstance(value, (list, tuple)):
-        return {"arrayValue": {"values": [*map(_value, value)]}}
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int) and -(2**63) <= value < 2**63:
-        return {"intValue": str(value)}
+        return {"intValue": str(int(value))}
     if isinstance(value, float) and math.isfinite(value):
         return {"doubleValue": float(value)}
+    if isinstance(value, list | tuple):
+        return {"arrayValue": {"values": [_value(item) for item in value]}}
     if isinstance(value, Mapping):
-        return {"kvlistValue": {"values": [_pair(*item) for item in value.items()]}}
-    return {"stringValue": str(value)}
+        return {"kvlistValue": {"values": _pairs(value)}}
+    if isinstance(value, bytes):
+        return {"bytesValue": b64encode(value).decode()}
+    return {} if value is None else {"stringValue": str(value)}

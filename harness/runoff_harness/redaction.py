@@ -4,13 +4,19 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from inspect import ismodule
 from typing import Any, Final
 
+import msgspec
+
+from runoff_exporters.genai import SETTING_NAMES
+from runoff_exporters.line_file import as_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.spellings import SPELLINGS
 
 REDACTED: Final = "[redacted]"
+LONGEST_ANSWER: Final = 200  # Characters on a span. The hash that votes covers the whole.
 _SHORTEST_SECRET: Final = 8  # Shorter values, such as "EMPTY" for a local server, are plain words.
 _SECRET_NAME: Final = re.compile(
     r"""api.?key | secret(?![a-z]) | passw(or)?d | credential | authorization
@@ -63,10 +69,15 @@ _ALLOWED: Final = frozenset(SPELLINGS).union(
     *SPELLINGS.values(),
     [v.REQUEST_MODEL, v.MAX_OUTPUT_TOKENS, v.CHOICE_COUNT, v.ERROR_TYPE, v.HTTP_STATUS],
     [v.PROVIDER, v.RESPONSE_ID, v.FINISH_REASONS, "gen_ai.system", "llm.system", "llm.provider"],
-    ["gen_ai.request.temperature", "gen_ai.request.top_p", "gen_ai.request.seed"],
+    SETTING_NAMES,
     ["gen_ai.tool.name", "logfire.span_type"],
     ["server.address", "server.port", "http.request.method"],
 )
+# Prices and repeats are found by these, so they are never mistaken for keys.
+_IDENTIFYING: Final = frozenset(
+    [v.OPERATION, v.REQUEST_MODEL, v.RESPONSE_MODEL, v.RESPONSE_ID, v.PROVIDER, v.FINISH_REASONS]
+)
+_TEXTS: Final = frozenset([v.INPUT_TEXT, v.OUTPUT_TEXT, v.INPUT_MESSAGES, v.OUTPUT_MESSAGES])
 _ALLOWED_PREFIXES: Final = ("gen_ai.usage.", "llm.token_count.", "llm.usage.")
 # On our own spans, numbers and short tags stay too, unless their name suggests content.
 _TAG: Final = re.compile(r"[\w.:/@+-]{1,40}", re.A)
@@ -154,6 +165,8 @@ class Privacy:
             pass
 
     def redact(self, text: str) -> str:
+        if not text.isascii():  # A reply that was cut inside an emoji is no valid UTF-8.
+            text = text.encode(errors="replace").decode()
         if len(text) < _SHORTEST_SECRET:
             return text
         for secret in self._secrets:
@@ -173,16 +186,33 @@ class Privacy:
         return value
 
     def exportable(self, attributes: Mapping[str, Any], *, ours: bool) -> dict[str, Any]:
-        """What to keep of the attributes that other code set, on its own span or on one of ours."""
-        return {
-            name: self.redact_value(value, name)
-            for name, value in attributes.items()
-            if not name.startswith("runoff.")
-            if self.record_content
-            or name in _ALLOWED
-            or name.startswith(_ALLOWED_PREFIXES)
-            or (ours and _is_tag(name, value))
-        }
+        """What to keep of the attributes of one of our spans, or of a library's."""
+        kept = {}
+        for name, value in attributes.items():
+            if name in _TEXTS:
+                if self.record_content:
+                    kept[name] = self._redact_content(name, value)
+            elif name == v.ANSWER_TEXT:
+                kept[name] = self.redact(value)[:LONGEST_ANSWER]
+            elif name.startswith("runoff.") or (ours and name in _IDENTIFYING):
+                kept[name] = value
+            elif (
+                self.record_content
+                or name in _ALLOWED
+                or name.startswith(_ALLOWED_PREFIXES)
+                or (ours and _is_tag(name, value))
+            ):
+                kept[name] = value if type(value) is int else self.redact_value(value, name)
+        return kept
+
+    def _redact_content(self, name: str, value: Any) -> Any:
+        """Messages are redacted text by text, so that they stay valid JSON."""
+        if not isinstance(value, str):
+            return self.redact_value(value)
+        if name in (v.INPUT_MESSAGES, v.OUTPUT_MESSAGES):
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                return as_text(self.redact_value(msgspec.json.decode(value)))
+        return self.redact(value)
 
 
 def _text(header: object) -> str:

@@ -47,6 +47,7 @@ def send(source: File | Sequence[File], **options: Unpack[SendOptions]) -> Deliv
         destination,
         names_of(options),
         lambda recording: _costs_usd(recording, Path(prices) if prices else None),
+        with_content=options["record_content"],
     )
     if not delivery.complete:
         raise DeliveryError(delivery)

@@ -1,6 +1,6 @@
 """The options of every command that makes calls, or records them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
@@ -11,6 +11,9 @@ from runoff.options.values import pairs, seconds
 from runoff_traces.format.scale import as_scale
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.trace import SpanProcessor
+    from opentelemetry.trace import TracerProvider
+
     from runoff_exporters.destination import Destination
     from runoff_harness.spec.options import Options
 
@@ -40,8 +43,19 @@ class FrozenPriceOptions(TypedDict, total=False):
     ]
 
 
-class SpanOptions(CopyOptions, FrozenPriceOptions, total=False):
-    record_content: Annotated[bool, switch("Put the inputs and the full outputs on the spans.")]
+class ContentOptions(TypedDict, total=False):
+    record_content: Annotated[bool, switch("Put the prompts and the full outputs on the spans.")]
+
+
+class SpanOptions(ContentOptions, CopyOptions, FrozenPriceOptions, total=False):
+    span_processors: Annotated[
+        "Sequence[SpanProcessor] | None",
+        Flag("OpenTelemetry span processors, which get each span redacted.", kind=None),
+    ]
+    tracer_provider: Annotated[
+        "TracerProvider | None",
+        Flag("Also show the spans in this provider's traces, under the current span.", kind=None),
+    ]
 
 
 class MetaOptions(TypedDict, total=False):
@@ -132,11 +146,13 @@ class _HarnessOptions(CallingOptions, FolderOptions, ResumeOptions):
 
 def harness_options(options: Mapping[str, Any]) -> "Options":
     """Those of the options that the harness takes, checked. Raises InputError for a bad value."""
-    from runoff_harness.spec.options import Options
+    from runoff_harness.spec.options import Listeners, Options
 
     given: dict[str, Any] = dict(only(_HarnessOptions, options))
     given.pop("output_dir", None)
     given["quality_scale"] = as_scale(given.get("quality_scale"))
+    processors, provider = given.pop("span_processors", None), given.pop("tracer_provider", None)
+    given["listeners"] = Listeners(processors or (), provider)
     otlp = given.pop("otlp", None)
     destination = _destination(url=otlp) if isinstance(otlp, str) else otlp
     return Options(destination=destination, **{k: v for k, v in given.items() if v is not None})

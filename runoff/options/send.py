@@ -2,6 +2,7 @@
 
 from typing import Annotated, TypedDict
 
+from runoff.options.calling import ContentOptions
 from runoff.options.declare import Flag
 from runoff.options.load import NameOptions, PriceOptions
 
@@ -13,5 +14,5 @@ class _Target(TypedDict, total=False):
     ]
 
 
-class SendOptions(_Target, PriceOptions, NameOptions):
+class SendOptions(_Target, ContentOptions, PriceOptions, NameOptions):
     pass

@@ -37,6 +37,10 @@ def environment(monkeypatch):
         (None, {"ENDPOINT": "http://host/"}, "http://host/v1/traces"),
         (None, {"ENDPOINT": "http://a", "TRACES_ENDPOINT": "http://b/in"}, "http://b/in"),
         (None, {"ENDPOINT": "http://a:9", "TRACES_PROTOCOL": "grpc"}, "grpc://a:9"),
+        (None, {"ENDPOINT": "a:9", "PROTOCOL": "grpc", "INSECURE": "TRUE"}, "grpc://a:9"),
+        (None, {"ENDPOINT": "a:9", "PROTOCOL": "grpc"}, "grpcs://a:9"),
+        (None, {"ENDPOINT": "a:4317", "TRACES_INSECURE": "true"}, "grpc://a:4317"),
+        (None, {"ENDPOINT": "https://a:4317", "INSECURE": "true"}, "grpcs://a:4317"),
     ],
 )
 def test_each_form_of_address_means_what_its_user_meant(environment, url, variables, meant):
@@ -48,7 +52,10 @@ def test_there_is_no_destination_unless_one_is_asked_for(environment, monkeypatc
     environment(PROTOCOL="grpc", HEADERS="a=b", ENDPOINT="")
     assert find_destination(None) is None
     environment(ENDPOINT="http://host")
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "none")
+    for exporters, is_sent in [("none", False), ("console", False), ("console, OTLP", True)]:
+        monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporters)
+        assert (find_destination(None) is not None) is is_sent
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     assert find_destination(None) is None
 
 
@@ -61,10 +68,10 @@ def test_an_unusable_address_is_refused_with_an_example(url):
         find_destination(url)
 
 
-def test_an_unknown_protocol_is_refused_by_its_variable(environment):
+def test_an_unknown_protocol_is_ignored_with_a_warning(environment, capfd):
     environment(PROTOCOL="thrift")
-    with pytest.raises(InputError, match="OTEL_EXPORTER_OTLP_PROTOCOL: is thrift"):
-        find_destination("http://host")
+    assert find_destination("http://host").protocol == "http"
+    assert "OTEL_EXPORTER_OTLP_PROTOCOL=thrift" in capfd.readouterr().err
 
 
 def test_a_key_in_the_address_is_used_but_never_shown():

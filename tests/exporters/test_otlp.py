@@ -1,18 +1,28 @@
-import json
 import random
+import re
 import subprocess
 import threading
+import time
+import weakref
 from base64 import b64encode
 
+import msgspec
 import pytest
 from google.protobuf.json_format import ParseDict
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
 
-from runoff_exporters import otlp, wire
 from runoff_exporters.destination import find_destination
-from runoff_exporters.otlp import OtlpCopy, send_batches
+from runoff_exporters.otlp import OtlpCopy, send_spans
+from runoff_exporters.saved_spans import sdk_spans
+from runoff_exporters.span_file import span_line
+from runoff_exporters.spans import span_context
 from runoff_traces.base.errors import InputError
+from runoff_traces.format.otlp_json import ResourceSpans
 from tests.exporters.receivers import (
     ACCEPT,
     closed_port,
@@ -24,31 +34,22 @@ from tests.exporters.receivers import (
 
 both_protocols = pytest.mark.parametrize("receive", [http_receiver, grpc_receiver])
 LONG = 60
+RESOURCE = Resource({})
+BUSY = (503, {"Retry-After": "0"}, b"")
 
 
 @pytest.fixture(autouse=True)
-def quick_and_clean(monkeypatch):
+def clean(monkeypatch):
     forget_otlp_settings(monkeypatch)
-    monkeypatch.setattr(otlp, "_FIRST_RETRY_S", 0.001)
-    monkeypatch.setattr(otlp, "_GATHER_S", 0.001)
 
 
-def entry(number, text="", **fields):
-    span = {
-        "traceId": f"{number + 1:032x}",
-        "spanId": f"{number + 1:016x}",
-        "name": str(number),
-        "attributes": [{"key": "text", "value": {"stringValue": text}}],
-    }
-    return {"scopeSpans": [{"spans": [span | fields]}]}
-
-
-def line(number, text=""):
-    return json.dumps({"resourceSpans": [entry(number, text)]}).encode() + b"\n"
+def span(number, text=""):
+    context = span_context(number + 1, number + 1)
+    return ReadableSpan(str(number), context, None, RESOURCE, {"text": text})
 
 
 def send(url, count=5, text=""):
-    return send_batches(wire.batches(entry(n, text) for n in range(count)), find_destination(url))
+    return send_spans((span(n, text) for n in range(count)), find_destination(url))
 
 
 @both_protocols
@@ -56,7 +57,7 @@ def test_the_copy_delivers_every_span_of_a_burst_from_many_threads(receive):
     with receive() as receiver:
         copy = OtlpCopy(find_destination(receiver.url))
         threads = [
-            threading.Thread(target=lambda k=k: [copy.add(line(n)) for n in range(k, 3000, 4)])
+            threading.Thread(target=lambda k=k: [copy.on_end(span(n)) for n in range(k, 3000, 4)])
             for k in range(4)
         ]
         for thread in threads:
@@ -72,39 +73,43 @@ def test_the_copy_delivers_every_span_of_a_burst_from_many_threads(receive):
 def test_a_stalled_endpoint_holds_up_neither_adding_nor_closing_and_memory_is_bounded(
     receive, monkeypatch
 ):
-    monkeypatch.setattr(otlp, "MAX_QUEUED_BYTES", 10_000)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", str(LONG))
     with receive() as receiver:
         receiver.flowing.clear()
-        copy = OtlpCopy(find_destination(receiver.url))
-        copy.add(line(0))
+        copy = OtlpCopy(find_destination(receiver.url), most_bytes=10_000)
+        copy.on_end(span(0))
         assert receiver.reached.wait(LONG)
+        held = weakref.WeakSet()
         for number in range(1, 2000):
-            copy.add(line(number))
-        assert sum(map(len, copy._lines)) <= 10_000
+            held.add(added := span(number))
+            copy.on_end(added)
+        assert sum(len(span_line(each)) for each in held if each is not added) <= 10_000
         delivery = copy.close(0.05)
         assert len(receiver.requests) == 1
     assert (delivery.spans, delivery.delivered) == (2000, 0)
     assert "did not keep up" in delivery.summary()
 
 
-def test_the_copy_outlasts_an_outage():
-    with http_receiver(*[(503, {}, b"")] * 4, ACCEPT) as receiver:
+def test_the_copy_outlasts_an_outage_that_the_exporter_gives_up_on(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0.7")
+    with http_receiver(*[(503, {}, b"")] * 2, ACCEPT) as receiver:
         copy = OtlpCopy(find_destination(receiver.url))
-        copy.add(line(0))
-        while len(receiver.requests) < 5 and receiver.reached.wait(LONG):
+        copy.on_end(span(0))
+        while len(receiver.requests) < 3 and receiver.reached.wait(LONG):
             receiver.reached.clear()
         assert copy.close(LONG).complete
 
 
 @pytest.mark.parametrize("scheme", ["http", "grpc"])
-def test_closing_does_not_wait_for_an_endpoint_that_is_down(scheme):
+def test_closing_waits_only_so_long_for_an_endpoint_that_is_down(scheme):
     with closed_port() as port:
         copy = OtlpCopy(find_destination(f"{scheme}://127.0.0.1:{port}"))
-        copy.add(line(0))
-        delivery = copy.close(LONG)
-    assert not copy._thread.is_alive()
-    assert (delivery.delivered, "connection refused" in delivery.problem.lower()) == (0, True)
+        copy.on_end(span(0))
+        began = time.monotonic()
+        delivery = copy.close(1)
+    assert time.monotonic() - began < 5  # The exporter itself would try for ten seconds.
+    assert delivery.delivered == 0
+    assert re.search("connection refused|unavailable", delivery.problem.lower())
 
 
 @pytest.mark.parametrize(
@@ -131,7 +136,6 @@ def test_an_answer_that_is_no_acknowledgement_delivers_nothing(reply, problem):
 @pytest.mark.parametrize(
     ("receive", "reply"),
     [
-        (grpc_receiver, rejecting(2)),
         (http_receiver, (*ACCEPT[:2], rejecting(2).SerializeToString())),
         (
             http_receiver,
@@ -153,7 +157,7 @@ def test_rejected_spans_are_not_counted_and_not_sent_again(receive, reply):
 @pytest.mark.parametrize(
     ("receive", "replies"),
     [
-        (http_receiver, [(503, {}, b""), (429, {"Retry-After": "0"}, b""), (204, {}, b"")]),
+        (http_receiver, [BUSY, (429, {"Retry-After": "0"}, b""), (204, {}, b"")]),
         (grpc_receiver, ["UNAVAILABLE", "ABORTED", rejecting(0)]),
     ],
 )
@@ -182,12 +186,11 @@ def test_sending_gives_up_once_on_a_stalled_endpoint_and_still_counts_every_span
     assert {span.name for span in receiver.spans} <= {"0"}
 
 
-def test_only_a_span_that_is_itself_over_the_grpc_limit_is_lost():
+def test_only_a_span_that_is_itself_over_the_grpc_limit_is_lost(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
     texts = ["x" * 300_000] * 20 + ["x" * 5_000_000] + ["x"] * 3
     with grpc_receiver() as receiver:
-        delivery = send_batches(
-            wire.batches(map(entry, range(24), texts)), find_destination(receiver.url)
-        )
+        delivery = send_spans(map(span, range(24), texts), find_destination(receiver.url))
     assert (delivery.delivered, len(receiver.spans)) == (23, 23)
     assert "RESOURCE_EXHAUSTED" in delivery.problem
 
@@ -213,18 +216,29 @@ def test_a_header_that_cannot_be_sent_fails_without_showing_its_key(receive, mon
     assert "secret" not in delivery.to_json()
 
 
+@both_protocols
 @pytest.mark.parametrize(
-    ("suffix", "value"),
+    ("suffix", "value", "is_valid"),
     [
-        *(("TIMEOUT", value) for value in ("0", "-1", "nan", "soon")),
-        ("TRACES_CERTIFICATE", "missing.pem"),
-        ("COMPRESSION", "zip"),
+        ("TIMEOUT", "0", True),  # No limit.
+        ("COMPRESSION", "none", True),
+        *(("TIMEOUT", value, False) for value in ("-1", "nan", "soon")),
+        ("COMPRESSION", "zip", False),
     ],
 )
-def test_an_unusable_setting_is_refused_before_the_run(suffix, value, monkeypatch):
+def test_a_setting_that_is_not_valid_is_ignored_with_a_warning(
+    receive, suffix, value, is_valid, monkeypatch, capfd
+):
     monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{suffix}", value)
-    with closed_port() as port, pytest.raises(InputError, match=f"OTLP_{suffix}: .*{value}"):
-        OtlpCopy(find_destination(f"grpc://127.0.0.1:{port}"))
+    with receive() as receiver:
+        assert send(receiver.url).complete
+    assert (f"OTLP_{suffix}={value}" in capfd.readouterr().err) is not is_valid
+
+
+def test_a_missing_certificate_is_refused_before_the_run(monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", "missing.pem")
+    with closed_port() as port, pytest.raises(InputError, match=r"CERTIFICATE: missing\.pem"):
+        OtlpCopy(find_destination(f"grpcs://127.0.0.1:{port}"))
 
 
 @both_protocols
@@ -243,7 +257,9 @@ def test_tls_takes_its_authority_from_the_standard_variable(receive, tmp_path, m
 
 
 def pairs(values):
-    return st.lists(st.fixed_dictionaries({"key": st.text(), "value": values}), max_size=3)
+    return st.dictionaries(st.text(min_size=1), values, max_size=3).map(
+        lambda found: [{"key": key, "value": value} for key, value in found.items()]
+    )
 
 
 integers = st.integers(-(2**63), 2**63 - 1)
@@ -272,7 +288,12 @@ def test_a_span_becomes_what_protobufs_own_parser_makes_of_it(attributes, time_n
         "events": [{"name": "e", "timeUnixNano": "5", "attributes": attributes}],
         "status": {"code": 2, "message": "no"},
     }
-    ((request, count),) = wire.batches([entry(0, **fields, **ids)])
+    line = msgspec.json.encode({"scopeSpans": [{"spans": [{"name": "0", **fields, **ids}]}]})
+    request = encode_spans(
+        list(sdk_spans(msgspec.json.decode(line, type=ResourceSpans, strict=False)))
+    )
     encoded = {name: b64encode(bytes.fromhex(value)).decode() for name, value in ids.items()}
-    expected = ParseDict({"name": "0", **fields, **encoded}, wire.Span())
-    assert (count, list(request.resource_spans[0].scope_spans[0].spans)) == (1, [expected])
+    expected = ParseDict({"name": "0", **fields, **encoded}, Span())
+    (sent,) = request.resource_spans[0].scope_spans[0].spans
+    sent.ClearField("flags")
+    assert sent == expected

@@ -15,6 +15,7 @@ from runoff_harness.endpoint.completion import Completion, completion_of, respon
 from runoff_harness.endpoint.refusals import EndpointError, explanation, without_secrets
 from runoff_harness.endpoint.streams import whole_reply
 from runoff_harness.endpoint.transport import Response, Transport
+from runoff_harness.recording.scope import trace_headers
 from runoff_harness.redaction import storable_settings
 from runoff_harness.spec.evaluation import HasProvenance
 from runoff_harness.usage.bounds import Limits, limits_of
@@ -166,9 +167,12 @@ class Endpoint(HasProvenance):
     ) -> dict[str, Any]:
         content = msgspec.json.encode(body)
         request = await call.send(limits or limits_of(body, len(content)), self._url)
+        request.body = body
         try:
             streamed = bool(body.get("stream"))
-            async with self._transport.post(content, {}, streamed=streamed) as response:
+            async with self._transport.post(
+                content, trace_headers(), streamed=streamed
+            ) as response:
                 request.respond(response.status, response.headers)
                 if response.is_stream:
                     reply = await self._read_stream(request, body, response)

@@ -15,10 +15,9 @@ from runoff_harness.answers.method import NO_GRADE, choose_method
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.grading.regrade_pool import Grading, Regrader, Wishes, count_changes
 from runoff_harness.grading.regrade_references import by_id, by_wording, matched, repeated_inputs
-from runoff_harness.recording.attempt import LONGEST_ANSWER
 from runoff_harness.recording.task_span import as_text
 from runoff_harness.recording.writer import locked
-from runoff_harness.redaction import Privacy
+from runoff_harness.redaction import LONGEST_ANSWER, Privacy
 from runoff_harness.resuming.history import History, is_own_task
 from runoff_harness.spec.tasks import Tasks
 from runoff_traces.base.errors import InputError, counted

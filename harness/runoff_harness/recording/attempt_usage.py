@@ -3,17 +3,24 @@
 import time
 from typing import Any, Final
 
-from runoff_exporters.span_file import CLIENT, FinishedSpan
+from opentelemetry.trace import SpanKind
+
+from runoff_harness.recording.attempt_result import Result, messages
 from runoff_harness.recording.failures import Failure
 from runoff_harness.recording.library_spans import (
     is_open_model_call,
     is_other_model_call,
     reported_usage,
+    shows_tokens,
 )
-from runoff_harness.recording.request_spans import UnclaimedRequests, ending, write_calls
+from runoff_harness.recording.request_spans import (
+    UnclaimedRequests,
+    call_attributes,
+    ending,
+    write_calls,
+)
 from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.call import Call
 from runoff_harness.usage.model_calls import ModelCall, priced, reported_calls, total, watched_calls
 from runoff_traces.format import vocabulary as v
@@ -73,55 +80,65 @@ def _take_request_of(reply: Reply, holders: list[UnclaimedRequests], call: Call)
             return
 
 
-def report_watched(
-    attempt: Scope,
-    call: Call,
-    planned: Limits,
-    outcome: Outcome,
-    attributes: dict[str, Any],
-    end_ns: int,
+def report_usage(
+    attempt: Scope, result: Result, attributes: dict[str, Any], end_ns: int
 ) -> list[ModelCall]:
-    """One request goes on the attempt's span. Several get a child each, with their own times."""
-    pricing = attempt.recorder.writer.pricing
-    others = reported_usage(attempt.children) if attempt.children else []
-    calls = watched_calls(call, planned, pricing, others)
-    request = call.requests[0]
-    is_alone = len(calls) == 1 and not any(map(is_other_model_call, attempt.children))
+    """Add its one call to the attempt's attributes, or write a child span for each of several."""
+    report = _report_watched if result.call.requests else _report_unwatched
+    return report(attempt, result, attributes, end_ns)
+
+
+def _report_watched(
+    attempt: Scope, result: Result, attributes: dict[str, Any], end_ns: int
+) -> list[ModelCall]:
+    """Each request has times and an outcome of its own."""
+    recorder, outcome, children = attempt.recorder, result.outcome, attempt.children
+    others = reported_usage(children)
+    calls = watched_calls(result.call, result.step.limits, recorder.writer.pricing, others)
+    for child in children:
+        if child.span.is_recording() and shows_tokens(child.span):  # A stream that is still open.
+            for request in result.call.requests[child.first_request :]:
+                request.span = child.span
+    request = result.call.requests[0]
+    is_alone = len(calls) == 1 and not any(map(is_other_model_call, children))
     if is_alone and (request.outcome is outcome or request.outcome is Outcome.SUCCESS):
-        attributes |= calls[0].attributes()
+        attributes |= messages(result) | call_attributes(calls[0], recorder.privacy)
         if request.outcome is not outcome:
-            attributes[v.REQUEST_OUTCOME] = request.outcome
+            attributes[v.REQUEST_OUTCOME] = str(request.outcome)
         elif outcome is not Outcome.SUCCESS:
             attributes.update(ending(request) | attributes)
         return calls
     attributes[v.REQUESTS] = len(calls)
-    write_calls(attempt.recorder, calls, attempt.trace_id, attempt.span_id, end_ns)
-    return calls + [priced(pricing, usage) for usage in others]
+    write_calls(recorder, calls, attempt.span, end_ns, messages(result))
+    return calls + [priced(recorder.writer.pricing, usage) for usage in others]
 
 
-def report_unwatched(
-    attempt: Scope,
-    call: Call,
-    planned: Limits,
-    failure: Failure | None,
-    attributes: dict[str, Any],
-    end_ns: int,
+def _report_unwatched(
+    attempt: Scope, result: Result, attributes: dict[str, Any], end_ns: int
 ) -> list[ModelCall]:
-    """One call goes on the attempt's span. Several get a child each, unless they have them."""
-    recorder = attempt.recorder
+    """Several calls get no child each where a library has given them one."""
+    recorder, call, failure = attempt.recorder, result.call, result.failure
     pricing = recorder.writer.pricing
     cut_short = failure is not None and failure.cut_short and not call.held_back
     rejected = call.held_back or (failure is not None and _was_rejected(failure))
-    instrumented = reported_usage(attempt.children) if attempt.children else []
+    instrumented = reported_usage(attempt.children)
     calls = reported_calls(
-        call, planned, pricing, cut_short=cut_short, rejected=rejected and not instrumented
+        call,
+        result.step.limits,
+        pricing,
+        cut_short=cut_short,
+        rejected=rejected and not instrumented,
     )
+    if len(calls) > 1 or any(shows_tokens(child.span) for child in attempt.children):
+        attributes[v.SHOWN_ELSEWHERE] = True
     if len(calls) > 1:
         attributes |= total(calls).attributes()  # From which a lost child can be made up.
         if not (instrumented or any(map(is_open_model_call, attempt.children))):
-            _write_untimed(attempt, calls, end_ns)
+            _write_untimed(attempt, calls, end_ns, messages(result))
         return calls
     attributes |= calls[0].attributes()
+    if v.OPERATION in attributes:
+        attributes |= messages(result)
     usage = calls[0].usage
     if usage.input_tokens is None and instrumented:
         return [priced(pricing, each) for each in instrumented]
@@ -134,21 +151,12 @@ def _was_rejected(failure: Failure) -> bool:
     return failure.status in v.REJECTED_STATUSES or failure.error_type == "ConnectionRefusedError"
 
 
-def _write_untimed(attempt: Scope, calls: list[ModelCall], end_ns: int) -> None:
+def _write_untimed(
+    attempt: Scope, calls: list[ModelCall], end_ns: int, of_last: dict[str, Any]
+) -> None:
     """Only the whole attempt was timed, so the first child carries all of its duration."""
-    recorder, start_ns = attempt.recorder, attempt.start_ns
+    start_ns = attempt.start_ns
     for call in calls:
-        span_id = recorder.ids.randbytes(8).hex()
-        recorder.writer.span(
-            FinishedSpan(
-                call.name,
-                attempt.trace_id,
-                span_id,
-                attempt.span_id,
-                start_ns,
-                end_ns,
-                call.attributes(),
-                CLIENT,
-            )
-        )
+        span = attempt.recorder.tracing.start(call.name, SpanKind.CLIENT, attempt.span, start_ns)
+        span.end(call.attributes() | (of_last if call is calls[-1] else {}), end_ns)
         start_ns = end_ns

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from typing import Any, Final
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from opentelemetry import trace
 
-from runoff_harness.recording.library_spans import copier, private_provider
+from runoff_exporters.spans import SCOPE
+from runoff_harness.recording.library_copier import COPIER, lent_provider
 from runoff_harness.recording.open_recordings import outside_tasks
-from runoff_harness.recording.scope import current_scope
+from runoff_harness.recording.scope import current_scope, program_is_tracing
 from runoff_harness.usage.request import Sender
 from runoff_harness.usage.wire.taps import Taps
 from runoff_traces.base.process import patched
@@ -26,11 +27,11 @@ def _current_sender() -> Sender | None:
 
 
 taps: Final = Taps(_current_sender)
-_joined: Final[WeakSet[Any]] = WeakSet()
+_heard: Final[WeakValueDictionary[int, Any]] = WeakValueDictionary()  # By id: some have no hash.
 
 
 @contextmanager
-def listening() -> Iterator[None]:
+def listening(joined: trace.TracerProvider | None = None) -> Iterator[None]:
     """Watch requests and copy libraries' spans until the block ends. Blocks may overlap.
 
     The program's tracer provider is never set. While it has none, the tracers that libraries hold
@@ -42,31 +43,39 @@ def listening() -> Iterator[None]:
         _lending("start_as_current_span"),
     ):
         notice_libraries()
+        _listen_to(joined)
         yield
 
 
 def notice_libraries() -> None:
     """Begin to listen to what the program has imported or set up since the last look."""
     taps.refresh()
-    provider = trace.get_tracer_provider()
-    if type(provider) is not trace.ProxyTracerProvider and provider not in _joined:
-        _joined.add(provider)
-        # OpenTelemetry cannot remove a processor. Outside our blocks, this one does nothing.
-        if hasattr(provider, "add_span_processor"):
-            provider.add_span_processor(copier())
+    _listen_to(trace.get_tracer_provider())
+
+
+def _listen_to(provider: Any) -> None:
+    """OpenTelemetry cannot remove a processor. Outside our blocks, this one does nothing."""
+    provider = getattr(provider, "provider", provider)  # Logfire's has a new one for each set-up.
+    if hasattr(provider, "add_span_processor") and id(provider) not in _heard:
+        _heard[id(provider)] = provider
+        provider.add_span_processor(COPIER)
 
 
 def _lending(method: str) -> AbstractContextManager[None]:
     return patched(trace.ProxyTracer, method, partial(_lending_a_provider, method))
 
 
-def _lending_a_provider(name: str, start_span: Any) -> Any:
+def _lending_a_provider(method: str, start_span: Any) -> Any:
     @wraps(start_span)
-    def start(proxy: trace.ProxyTracer, *args: Any, **options: Any) -> Any:
-        if current_scope() and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            # A proxy has no public name, and the name tells how a library counts its tokens.
-            library = getattr(proxy, "_instrumenting_module_name", "library")
-            return getattr(private_provider().get_tracer(library), name)(*args, **options)
-        return start_span(proxy, *args, **options)
+    def start(
+        proxy: trace.ProxyTracer, /, name: str, context: Any = None, *args: Any, **options: Any
+    ) -> Any:
+        # A proxy has no public name, and the name tells how a library counts its tokens.
+        library = getattr(proxy, "_instrumenting_module_name", "library")
+        if not (scope := current_scope()) or library == SCOPE.name or program_is_tracing():
+            return start_span(proxy, name, context, *args, **options)
+        if not trace.get_current_span(context).get_span_context().is_valid:
+            context = trace.set_span_in_context(scope.span.own, context)
+        return getattr(lent_provider().get_tracer(library), method)(name, context, *args, **options)
 
     return start

@@ -13,7 +13,7 @@ from runoff_accounting.prices import Prices, read_prices
 from runoff_exporters.destination import Destination
 from runoff_harness.recording.extension import extended
 from runoff_harness.redaction import Privacy
-from runoff_harness.spec.options import Options
+from runoff_harness.spec.options import Listeners, Options
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import run_folder
 from runoff_traces.format.outputs import require_outputs
@@ -37,6 +37,7 @@ class Opening:
     prices: Prices | None = None
     base_urls: Mapping[str, str] = field(default_factory=dict)
     destination: Destination | None = None
+    listeners: Listeners = field(default_factory=Listeners)
     outputs: bool = True
     task_file: str | None = None
     task_columns: Mapping[str, str] = field(default_factory=dict)
@@ -54,6 +55,7 @@ class Opening:
             resume=options.resume,
             prices=prices,
             destination=options.destination,
+            listeners=options.listeners,
             outputs=options.outputs,
             **details,
         )

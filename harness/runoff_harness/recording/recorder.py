@@ -1,6 +1,5 @@
 """A recording in progress: its clock, its open spans, and how it ends."""
 
-import random
 import threading
 import time
 from collections import Counter
@@ -9,9 +8,9 @@ from typing import Literal, Protocol
 
 from runoff_harness.recording.failures import first_leaf
 from runoff_harness.recording.lag import LagMeter
+from runoff_harness.recording.tracing import Tracing
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
-from runoff_harness.spec.id_set import IdSet
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.log import Log
 from runoff_traces.format.run_folder import Closing
@@ -28,8 +27,7 @@ class Recorder:
 
     def __init__(self, writer: Writer, privacy: Privacy, log: Log, synthetic: bool = False) -> None:
         self.writer, self.privacy, self.log, self.synthetic = writer, privacy, log, synthetic
-        # Seeded by the operating system, and out of reach of the program's `random.seed`.
-        self.ids = random.Random()
+        self.tracing = Tracing(writer, privacy, log)
         self.open_tasks: set[_Abandonable] = set()
         self.open_attempts: set[_Abandonable] = set()
         self.lag = LagMeter(self.now_ns, lambda: bool(self.open_tasks or self.open_attempts))
@@ -43,7 +41,7 @@ class Recorder:
         self.reason: str | None = None
         self.failing: tuple[str, ...] = ()
         self.closed = False
-        self.task_ids = IdSet()  # Those that were claimed.
+        self.task_ids: set[str] = set()  # Those that were claimed.
         # One reading of the wall clock, so that a later step in it changes no duration.
         self.start_ns = time.time_ns()
         self._epoch_ns = self.start_ns - time.perf_counter_ns()
@@ -58,11 +56,12 @@ class Recorder:
     def claim(self, task_id: str) -> str:
         """The id under which to record a task. Raises InputError if it was used before."""
         with self.lock:
-            if not self.task_ids.add(task_id):
+            if task_id in self.task_ids:
                 raise InputError(
                     f"task {task_id} is repeated. Generate and verify in one runoff.task() block, "
                     "and give each task its own id."
                 )
+            self.task_ids.add(task_id)
         return task_id
 
     def stop(self, reason: str) -> None:
@@ -78,6 +77,7 @@ class Recorder:
             for task in list(self.open_tasks):
                 task.abandon()
         self.closed = True
+        self.tracing.close()
         if isinstance(error := error and first_leaf(error), InputError):
             self.stop(self.privacy.redact(str(error)))
         elif isinstance(error, Exception):

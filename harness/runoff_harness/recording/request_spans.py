@@ -1,16 +1,19 @@
 """Model calls that have spans of their own: an attempt's several, and those made outside any."""
 
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from typing import Any, Final
 
-from runoff_exporters.span_file import CLIENT, FinishedSpan
+from opentelemetry.trace import SpanKind
+
+from runoff_exporters import genai
+from runoff_harness.recording.library_spans import shows_tokens
 from runoff_harness.recording.recorder import Recorder
+from runoff_harness.recording.tracing import OpenSpan
+from runoff_harness.redaction import Privacy
 from runoff_harness.usage.model_calls import ModelCall, calls_of_request
 from runoff_harness.usage.request import Request, Sender
-from runoff_traces.base.errors import WriteError
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Outcome
 
@@ -19,36 +22,44 @@ _MOST_HELD: Final = 10_000
 
 def write_calls(
     recorder: Recorder,
-    calls: Iterable[ModelCall],
-    trace_id: str | None,
-    parent_id: str | None,
+    calls: Sequence[ModelCall],
+    parent: OpenSpan | None,
     end_ns: int,
+    of_last: Mapping[str, Any] | None = None,
 ) -> None:
     """A span for each call. One that has no times of its own is an instant at `end_ns`."""
     offset_ns = recorder.now_ns() - time.perf_counter_ns()
     for call in calls:
-        attributes, request = call.attributes(), call.request
-        attributes[v.REQUEST_OUTCOME] = Outcome.SUCCESS
-        span = FinishedSpan(
-            name=call.name,
-            trace_id=trace_id or recorder.ids.randbytes(16).hex(),
-            span_id=recorder.ids.randbytes(8).hex(),
-            parent_id=parent_id,
-            start_ns=end_ns,
-            end_ns=end_ns,
-            attributes=attributes,
-            kind=CLIENT,
-        )
-        if request:
+        attributes = dict(of_last or {}) if call is calls[-1] else {}
+        attributes |= call_attributes(call, recorder.privacy)
+        attributes[v.REQUEST_OUTCOME] = Outcome.SUCCESS.value
+        began_ns, ended_ns, error = end_ns, end_ns, None
+        if request := call.request:
             attributes |= ending(request)
-            span.start_ns, span.end_ns = request.start_ns + offset_ns, request.end_ns + offset_ns
-            span.error = request.error_type
-        recorder.writer.span(span)
+            began_ns, ended_ns = request.start_ns + offset_ns, request.end_ns + offset_ns
+            error = request.error_type
+        span = recorder.tracing.start(call.name, SpanKind.CLIENT, parent, began_ns)
+        span.end(attributes, ended_ns, error)
+
+
+def call_attributes(call: ModelCall, privacy: Privacy) -> dict[str, Any]:
+    """Its usage and, if its request was seen, where that went and what it asked."""
+    attributes, request = call.attributes(), call.request
+    if request is None:
+        return attributes
+    attributes |= genai.server(request.url)
+    if request.body:
+        attributes |= genai.settings(request.body)
+        if privacy.record_content:
+            attributes |= genai.messages(genai.prompt_of(request.body), None, None)
+    if shows_tokens(request.span):
+        attributes[v.SHOWN_ELSEWHERE] = True
+    return attributes
 
 
 def ending(request: Request) -> dict[str, Any]:
     """The attributes that say how a request ended."""
-    attributes: dict[str, Any] = {v.REQUEST_OUTCOME: request.outcome}
+    attributes: dict[str, Any] = {v.REQUEST_OUTCOME: str(request.outcome)}
     if request.error_type:
         attributes[v.ERROR_TYPE] = request.error_type
     if request.status and request.status >= 300:
@@ -63,17 +74,14 @@ class UnclaimedRequests(Sender):
     written when their block ends: they were paid for, but belong to no candidate.
     """
 
-    def __init__(
-        self, recorder: Recorder, trace_id: str | None = None, parent_id: str | None = None
-    ) -> None:
+    def __init__(self, recorder: Recorder, parent: OpenSpan | None = None) -> None:
         super().__init__()
-        self._recorder, self._trace_id, self._parent_id = recorder, trace_id, parent_id
+        self._recorder, self._parent = recorder, parent
 
     def begin(self, request: Request) -> Request:
         with self._recorder.lock:
             if len(self.requests) >= _MOST_HELD:
-                with suppress(WriteError):  # The writer remembers it, and refuses the next call.
-                    self._write(self.take(lambda held: held.outcome is not None, _MOST_HELD // 2))
+                self._write(self.take(lambda held: held.outcome is not None, _MOST_HELD // 2))
             return super().begin(request)
 
     def take(self, wanted: Callable[[Request], bool], most: int) -> list[Request]:
@@ -84,7 +92,7 @@ class UnclaimedRequests(Sender):
         return taken
 
     def close(self) -> list[ModelCall]:
-        """Write those that are left. Raises WriteError."""
+        """Write those that are left."""
         with self._recorder.lock:
             left, self.requests = self.requests, []
         for request in left:
@@ -95,5 +103,5 @@ class UnclaimedRequests(Sender):
         recorder = self._recorder
         pricing = recorder.writer.pricing
         calls = [call for request in requests for call in calls_of_request(request, pricing)]
-        write_calls(recorder, calls, self._trace_id, self._parent_id, recorder.now_ns())
+        write_calls(recorder, calls, self._parent, recorder.now_ns())
         return calls

@@ -1,57 +1,51 @@
-"""One of our open spans, and how it becomes current for the code inside it."""
+"""One of our open spans, and what the code inside it sees.
 
-from collections.abc import Iterable
+Our own span is never OpenTelemetry's current one. If it were, it would be the parent of the
+program's spans, and would override the program's sampler.
+"""
+
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from opentelemetry import context as otel
 from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Span
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from runoff_exporters.span_file import Event
-from runoff_harness.recording.open_span import OpenSpan
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.redaction import Privacy
+from runoff_harness.recording.tracing import OpenSpan
 from runoff_harness.usage.request import Sender
 
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import Span
-
+LENT: Final = Resource({})  # That of the provider which we lend to a program that has none.
 _SCOPE: Final = otel.create_key("runoff-scope")
-[_CURRENT_SPAN] = trace.set_span_in_context(trace.INVALID_SPAN, otel.Context())  # Its one key.
+_PROPAGATOR: Final = TraceContextTextMapPropagator()
 
 
 class Scope:
-    """An open span of ours. Make it current with `enter`."""
+    """An open span of ours. Put the running code inside it with `enter`."""
 
     sender: Sender  # It holds the requests that the code inside makes.
     _outer: otel.Context | None = None
+    _stand_in: "_StandIn | None" = None
+    _is_left = False  # A context that could not be detached still names it.
 
-    def __init__(
-        self,
-        recorder: Recorder,
-        name: str,
-        parent: "Scope | None",
-        remote: tuple[str, str] | None = None,
-    ) -> None:
-        """`remote` is the trace id and span id, in hex, of a parent in another process."""
-        self.recorder, self.parent = recorder, parent
-        self.span_id: str = recorder.ids.getrandbits(64).to_bytes(8).hex()
-        self.trace_id: str
-        self.parent_id: str | None
-        if parent:
-            self.trace_id, self.parent_id = parent.trace_id, parent.span_id
-        elif remote:
-            self.trace_id, self.parent_id = remote
-        else:
-            self.trace_id, self.parent_id = recorder.ids.randbytes(16).hex(), None
+    def __init__(self, recorder: Recorder, span: OpenSpan, parent: "Scope | None") -> None:
+        self.recorder, self.span, self.parent = recorder, span, parent
+        self.start_ns: int = span.own.start_time or 0
+        self.trace_id = f"{span.own.context.trace_id:032x}"
+        self.span_id = f"{span.own.context.span_id:016x}"
         self.children: list[Child] = []  # Other libraries' spans inside this one.
-        self.taken_ids: set[str] = parent.taken_ids if parent else set()  # Theirs, in this trace.
-        self.span = OpenSpan(name, self.trace_id, self.span_id)
-        self.start_ns = recorder.now_ns()
+        self.taken_ids: set[int] = parent.taken_ids if parent else set()  # Theirs, in this trace.
 
     def enter(self) -> None:
-        self._outer = outer = otel.get_current()
-        inner = otel.Context({**outer, _SCOPE: self, _CURRENT_SPAN: self.span})
+        self._outer = otel.get_current()
+        inner = otel.set_value(_SCOPE, self, self._outer)
+        if self.span.joined is not None:
+            inner = trace.set_span_in_context(self.span.joined, inner)
+        elif not program_is_tracing():
+            self._stand_in = _StandIn(self)
+            inner = trace.set_span_in_context(self._stand_in, inner)
         self._entered: otel.Context | None = inner
         self._token = otel.attach(inner)
 
@@ -69,42 +63,82 @@ class Scope:
                     return
         except ValueError:
             pass
-        # Whoever opened a stream still holds our context, so it now stands for the outer one.
-        self.span.stands_for = trace.get_current_span(self._outer)
+        self._is_left = True
 
-    def added_by_others(self) -> tuple[dict[str, Any], list[Event]]:
-        """What may be exported of the attributes and events that other code put on the span."""
-        privacy, span = self.recorder.privacy, self.span
-        if not (span.attributes or span.events):
-            return {}, []
-        kept = privacy.exportable(dict(span.attributes), ours=True)
-        return kept, exportable_events(span.events, privacy)
+    def added_by_others(self) -> dict[str, Any]:
+        """The attributes that the code inside set on a current span that stood for ours."""
+        stand_in, self._stand_in = self._stand_in, None
+        added = getattr(stand_in or self.span.joined, "attributes", None) or {}
+        return {name: value for name, value in added.items() if not name.startswith("runoff.")}
+
+
+class _StandIn(trace.NonRecordingSpan):
+    """The current span in a program that has none. It has no ids, so it is nobody's parent."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(trace.INVALID_SPAN_CONTEXT)
+        self._span, self._now_ns = scope.span, scope.recorder.now_ns
+        self.attributes: dict[str, Any] = {}
+
+    def is_recording(self) -> bool:
+        return not self._span.ended
+
+    def set_attribute(self, key: str, value: Any) -> None:
+        if isinstance(key, str) and value is not None:
+            self.attributes[key] = value
+
+    def set_attributes(self, attributes: Any) -> None:
+        for key, value in attributes.items():
+            self.set_attribute(key, value)
+
+    def add_event(self, name: str, attributes: Any = None, timestamp: int | None = None) -> None:
+        if self.is_recording():
+            self._span.own.add_event(name, attributes, timestamp or self._now_ns())
+
+    def record_exception(
+        self,
+        exception: BaseException,
+        attributes: Any = None,
+        timestamp: int | None = None,
+        escaped: bool = False,
+    ) -> None:
+        if self.is_recording():
+            when_ns = timestamp or self._now_ns()
+            self._span.own.record_exception(exception, attributes, when_ns, escaped)
 
 
 @dataclass(slots=True)
 class Child:
     """A library's span, with the ids that it has in our file."""
 
-    span: "Span"
-    span_id: str
-    parent_id: str
+    span: Span
+    span_id: int
+    parent: "Child | None"  # None where it is directly inside its scope.
     scope: Scope
     first_request: int  # How many requests its scope had made when it began.
     repeated: bool = False  # It reports a request that we saw ourselves.
+    holds_usage: bool = False  # A span inside it reports tokens.
 
 
-def exportable_events(events: Iterable[Event], privacy: Privacy) -> list[Event]:
-    """Events carry messages and stack traces, so they count as content."""
-    if not privacy.record_content:
-        return []
-    return [
-        Event(privacy.redact(event.name), event.time_ns, privacy.redact_value(event.attributes))
-        for event in events
-    ]
+def program_is_tracing() -> bool:
+    """Whether the program has set a tracer provider, or has a span of its own open here."""
+    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return True
+    span = trace.get_current_span()
+    return span.get_span_context().is_valid and getattr(span, "resource", None) is not LENT
 
 
 def current_scope(context: otel.Context | None = None) -> Scope | None:
     scope: Scope | None = otel.get_value(_SCOPE, context)  # type: ignore[assignment]
-    while scope is not None and scope.span.stands_for is not None:
+    while scope is not None and scope._is_left:
         scope = otel.get_value(_SCOPE, scope._outer)  # type: ignore[assignment]
     return scope
+
+
+def trace_headers() -> dict[str, str]:
+    """W3C headers that make a server's spans children of the innermost open span of ours."""
+    headers: dict[str, str] = {}
+    if scope := current_scope():
+        span = scope.span.joined or scope.span.own
+        _PROPAGATOR.inject(headers, trace.set_span_in_context(span))
+    return headers

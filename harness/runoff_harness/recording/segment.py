@@ -27,7 +27,7 @@ def recording(
             f"{folder}: holds a service's recording, which only a service can add to. "
             "Choose another folder."
         )
-    with sigterm_as_interrupt(), locked(folder), listening():
+    with sigterm_as_interrupt(), locked(folder), listening(opening.listeners.tracer_provider):
         log = Log(verbose=verbose)
         manifest = next_manifest(folder, opening)
         pricing = Pricing(folder / PRICES, opening.prices, opening.base_urls)

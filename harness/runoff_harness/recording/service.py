@@ -148,7 +148,7 @@ class _Parts:
     def _begin(self, writer: PartWriter | LosingWriter) -> PartRecorder:
         service, closing = self._service, ExitStack()
         recorder = PartRecorder(writer, service.privacy, service.log)
-        closing.enter_context(listening())
+        closing.enter_context(listening(service.opening.listeners.tracer_provider))
         if isinstance(writer, PartWriter):
             closing.callback(lambda: writer.close(recorder.close(None)))
         with self._lock:

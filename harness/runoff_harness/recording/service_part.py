@@ -11,8 +11,8 @@ from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
+from opentelemetry.sdk.trace import ReadableSpan
 
-from runoff_exporters.span_file import FinishedSpan
 from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service_retention import new_part_name
@@ -80,6 +80,8 @@ class Losses:
 class LosingWriter(Writer):
     """Stands in while no part can be created, and counts everything as lost."""
 
+    keeps_spans = True
+
     def __init__(self, pricing: Pricing, losses: Losses, cause: InputError) -> None:
         super().__init__(pricing)
         self.losses, self._cause = losses, cause
@@ -87,9 +89,9 @@ class LosingWriter(Writer):
     def mark(self, marker: Marker) -> None:
         self.losses.lose(self._cause, marker)
 
-    def span(self, span: FinishedSpan) -> None:
+    def span(self, span: ReadableSpan) -> None:
         self.losses.lose(self._cause)
-        self.losses.settle(span.span_id, written=False)
+        self.losses.settle(f"{span.context.span_id:016x}", written=False)
 
 
 class PartWriter(RunWriter):
@@ -128,9 +130,9 @@ class PartWriter(RunWriter):
         except WriteError as error:
             self.losses.lose(error, marker)
 
-    def span(self, span: FinishedSpan) -> None:
+    def span(self, span: ReadableSpan) -> None:
         self._save_prices()
-        self.losses.settle(span.span_id, written=self._write(super().span, span))
+        self.losses.settle(f"{span.context.span_id:016x}", written=self._write(super().span, span))
 
     def output(self, output: Output) -> None:
         self._write(super().output, output)
@@ -174,6 +176,7 @@ class PartRecorder(Recorder):
     def claim(self, task_id: str) -> str:
         """Clients repeat requests, so a repeated id gets a suffix and is a task of its own."""
         with self.lock:
-            if self.task_ids.add(task_id):
+            if task_id not in self.task_ids:
+                self.task_ids.add(task_id)
                 return task_id
         return f"{task_id}#{secrets.token_hex(4)}"

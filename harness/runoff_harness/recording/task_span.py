@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from runoff_exporters.line_file import json_line
-from runoff_exporters.span_file import FinishedSpan
+from opentelemetry.trace import SpanContext, SpanKind
+
+from runoff_exporters.line_file import as_text
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.request_spans import UnclaimedRequests
 from runoff_harness.recording.scope import Scope
@@ -19,11 +20,14 @@ from runoff_traces.format.run_folder import Label
 from runoff_traces.format.vocabulary import Outcome
 from runoff_traces.usage.counts import Usage
 
+__all__ = ["TaskSpan", "as_text"]
+
 
 class TaskSpan(Scope):
     """The task's clock starts when this is made. A rescoring one only groups its attempts."""
 
     sender: UnclaimedRequests
+    error: str | None = None  # Set it to end the span with an error status.
     wraps = False  # Its blocks are opened by the user's own code.
     outside: UnclaimedRequests | None = None  # What its recording saw outside any task.
 
@@ -33,20 +37,25 @@ class TaskSpan(Scope):
         task: Task,
         *,
         rescoring: bool = False,
-        remote: tuple[str, str] | None = None,
+        remote: SpanContext | None = None,
+        kind: SpanKind = SpanKind.INTERNAL,
     ) -> None:
-        super().__init__(recorder, f"task {task.id}", None, remote)
+        """`remote` is its parent in another process."""
+        name, tracing = f"task {task.id}", recorder.tracing
+        if rescoring:
+            span = tracing.unrecorded(name)
+        else:
+            span = tracing.start(name, kind, remote, recorder.now_ns())
+        super().__init__(recorder, span, None)
         self.task, self.rescoring = task, rescoring
         self.attributes: dict[str, Any] = {v.TASK_ID: task.id}
         self.attempts = 0
         self.lag_ns: int | None = None
         self.cost_usd: Decimal | None = Decimal(0)  # None once any call's cost is unknown.
-        self.usages: list[Usage] = []
+        self.calls: list[ModelCall] = []
         self.charged: Charged = {}
         self.paid: dict[str, tuple[int, int]] = {}  # The tokens of its requests, by reply id.
-        self.sender = UnclaimedRequests(
-            recorder, self.trace_id, None if rescoring else self.span_id
-        )
+        self.sender = UnclaimedRequests(recorder, None if rescoring else span)
         self.labels: dict[str, float] = {}
         # It goes out with the task's first output, so that the task can be rescored.
         self.question = None if rescoring else Question(task.input, dict(task.metadata))
@@ -66,15 +75,19 @@ class TaskSpan(Scope):
                 self.add_calls(self.sender.close())
             if not self.rescoring:
                 self.write_labels()
-                recorder.writer.span(self._finished(outcome, end_ns))
+                self._end_span(outcome, end_ns)
             recorder.tasks[outcome] += 1
+
+    @property
+    def usages(self) -> list[Usage]:
+        return [call.usage for call in self.calls]
 
     def abandon(self) -> None:
         self.end(Outcome.CANCELLED)
 
     def add_calls(self, calls: Iterable[ModelCall]) -> None:
         for call in calls:
-            self.usages.append(call.usage)
+            self.calls.append(call)
             if call.request and call.reply and call.reply.id:
                 self.paid[call.reply.id] = call.usage.tokens
             if self.cost_usd is None or call.cost_usd is None or not call.exact:
@@ -87,29 +100,15 @@ class TaskSpan(Scope):
         self.recorder.writer.labels([Label.of(self.task.id, *label) for label in labels.items()])
         self.recorder.labels += len(labels)
 
-    def _finished(self, outcome: Outcome, end_ns: int) -> FinishedSpan:
+    def _end_span(self, outcome: Outcome, end_ns: int) -> None:
         task, privacy = self.task, self.recorder.privacy
-        attributes, events = self.added_by_others()
-        attributes |= self.attributes
+        attributes = self.added_by_others() | self.attributes
         attributes[v.OUTCOME] = outcome.value
         attributes[v.TASK_ATTEMPTS] = self.attempts
         optional = {v.SPLIT: task.split, v.GROUP: task.group, v.LOOP_LAG_NS: self.lag_ns}
         optional[v.COST_USD] = money_text(self.cost_usd)
         attributes |= {name: value for name, value in optional.items() if value is not None}
         if privacy.record_content and task.input is not None:
-            attributes[v.INPUT_TEXT] = privacy.redact(as_text(task.input))
-        return FinishedSpan(
-            self.span.name,
-            self.trace_id,
-            self.span_id,
-            self.parent_id,
-            self.start_ns,
-            end_ns,
-            attributes,
-            error="the task raised an exception" if outcome is Outcome.FAILED else None,
-            events=events,
-        )
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else json_line(value).decode().rstrip()
+            attributes[v.INPUT_TEXT] = as_text(task.input)
+        raised = "the task raised an exception" if outcome is Outcome.FAILED else None
+        self.span.end(attributes, end_ns, self.error or raised)

@@ -1,7 +1,7 @@
 """Record code that exists already, with its own concurrency: sync, threads, asyncio or trio."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
@@ -21,7 +21,7 @@ from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import checked_task, identifier
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
-from runoff_traces.base.errors import InputError, WriteError, counted
+from runoff_traces.base.errors import InputError, counted
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.run_folder import Label
 from runoff_traces.format.vocabulary import Outcome, Role
@@ -46,8 +46,7 @@ def record(folder: Path, options: Options) -> Iterator[Path]:
                 yield folder
         finally:
             had_unclaimed = bool(unclaimed.requests)
-            with suppress(WriteError):  # The writer reports that when it closes.
-                unclaimed.close()
+            unclaimed.close()
     if recorder.unreported:
         calls = counted(recorder.unreported, "call")
         fix = _IF_FROM_THREADS if had_unclaimed else _IF_UNSEEN

@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING, Final
 import filelock
 import msgspec
 from msgspec.structs import replace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExportResult
 
 from runoff_exporters.destination import Destination
 from runoff_exporters.line_file import LineFile, json_line
 from runoff_exporters.resource import run_resource
-from runoff_exporters.span_file import FinishedSpan, SpanEncoder
+from runoff_exporters.span_file import FileSpanExporter
 from runoff_harness.recording.opening import Opening
 from runoff_harness.redaction import Privacy
+from runoff_harness.spec.options import Listeners
 from runoff_harness.usage.pricing import Pricing
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.files import cause, write_atomically
@@ -37,16 +41,17 @@ _COPY_GRACE_S: Final = 3.0
 class Writer:
     """Where a recorder's lines go. This one keeps nothing, for requests that are not recorded."""
 
-    keeps_outputs = False
+    keeps_spans = keeps_outputs = False
+    resource = Resource({"service.name": "runoff"})
     quality_scale: Scale | None = None
 
-    def __init__(self, pricing: Pricing | None = None) -> None:
-        self.pricing = pricing or Pricing()
+    def __init__(self, pricing: Pricing | None = None, listeners: Listeners | None = None) -> None:
+        self.pricing, self.listeners = pricing or Pricing(), listeners or Listeners()
 
     def mark(self, marker: Marker) -> None:
         """Raises WriteError if the call must not be made, because it could not be recorded."""
 
-    def span(self, span: FinishedSpan) -> None: ...
+    def span(self, span: ReadableSpan) -> None: ...
 
     def output(self, output: Output) -> None: ...
 
@@ -56,24 +61,27 @@ class Writer:
 class RunWriter(Writer):
     """Writes the last segment of `manifest`, in a folder that the caller has locked."""
 
+    keeps_spans = True
     recovers = False  # Whether its files take more lines after one could not be written.
 
     def __init__(
         self, folder: Path, opening: Opening, manifest: Manifest, pricing: Pricing
     ) -> None:
-        self.folder, self.manifest, self.pricing = folder, manifest, pricing
+        super().__init__(pricing, opening.listeners)
+        self.folder, self.manifest = folder, manifest
         self.quality_scale = manifest.quality_scale
         self.delivery: Delivery | None = None
         self._pid = os.getpid()
         number = self.manifest.segments[-1].number
         resource = Privacy().redact_value(run_resource(self.manifest.run_id, number))
         self.service = str(resource["service.name"])
-        self._encoder = SpanEncoder(resource)
+        self.resource = Resource(resource)
 
         with ExitStack() as stack:
             self._copy = opening.destination and self._start_copy(opening.destination, stack)
             self._files: list[LineFile] = []
             self._spans = self._open(run_folder.span_file(folder, number), stack)
+            self._exporter = FileSpanExporter(self._spans)
             self._markers = self._open(run_folder.marker_file(folder, number), stack)
             self._outputs, self.keeps_outputs = None, opening.outputs
             if opening.outputs:
@@ -96,11 +104,12 @@ class RunWriter(Writer):
             raise failure
         self._markers.append(json_line(marker))
 
-    def span(self, span: FinishedSpan) -> None:
-        line = self._encoder.line(span)
-        self._spans.append(line)
+    def span(self, span: ReadableSpan) -> None:
+        """Raises WriteError."""
         if self._copy:
-            self._copy.add(line)
+            self._copy.on_end(span)
+        if self._exporter.export([span]) is SpanExportResult.FAILURE:
+            raise self._exporter.failure or WriteError(f"{self._spans.path}: cannot be written.")
 
     def output(self, output: Output) -> None:
         if self._outputs:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
+from opentelemetry.trace import SpanContext
 
 from runoff_accounting.prices import Prices, read_prices
 from runoff_harness.calling.budget import Budget, OverBudget
@@ -122,13 +123,13 @@ class ServedTask(TaskSpan):
     Args:
         recorder: Where it is recorded.
         job: What is asked, as `turn` gives it.
-        remote: The ids of the trace and the span that it continues.
+        remote: The span, in another process, that it continues.
     """
 
     followed: Followed
     is_pool = False  # It is recorded without its policy, so that any other can be replayed.
 
-    def __init__(self, recorder: Recorder, job: Job, remote: tuple[str, str] | None) -> None:
+    def __init__(self, recorder: Recorder, job: Job, remote: SpanContext | None) -> None:
         super().__init__(recorder, job.task, remote=remote)
         self.job = job
 

@@ -165,12 +165,13 @@ def open_app(settings: Settings, monitor: Reporting) -> Iterator[App]:
     with ExitStack() as stack:
         stack.enter_context(libraries_logged(settings.log_format))
         stack.enter_context(evaluation.importable())
-        stack.enter_context(listening())
+        stack.enter_context(listening(options.listeners.tracer_provider))
         recording: Leasing
         if settings.folder is None:
             pricing = pricing_for(options, evaluation)
             pricing.look_up_at_once()
-            recording = Recorder(Writer(pricing), privacy, log)
+            recording = Recorder(Writer(pricing, options.listeners), privacy, log)
+            stack.callback(recording.tracing.close)
         else:
             service = service_recording(settings.folder, opening, privacy, settings.rotation, log)
             recording = stack.enter_context(service)

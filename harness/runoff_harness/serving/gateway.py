@@ -86,11 +86,7 @@ class Gateway:
         try:
             async with turn(self.steps, self.policy, task) as job:
                 with self.recording.lease() as recorder:
-                    request = _HttpTask(
-                        recorder,
-                        job,
-                        remote and (f"{remote.trace_id:032x}", f"{remote.span_id:016x}"),
-                    )
+                    request = _HttpTask(recorder, job, remote)
                     request.is_pool, request.monitor = self.draws_pools, self.monitor
                     await self._answer(request, task, respond)
         finally:

@@ -7,6 +7,9 @@ from decimal import Decimal, InvalidOperation
 from numbers import Integral, Real
 from typing import Any, Final
 
+from opentelemetry.sdk.trace import SpanProcessor
+from opentelemetry.trace import TracerProvider
+
 from runoff_accounting.prices import Prices
 from runoff_exporters.destination import Destination
 from runoff_harness.redaction import Privacy
@@ -17,6 +20,28 @@ DEFAULT_CONCURRENCY: Final = 16
 DEFAULT_MAX_PAUSE_S: Final = 15 * 60
 MAX_N: Final = 100_000
 _MAX_COST_USD: Final = Decimal(10**12)
+
+
+@dataclass(frozen=True, slots=True)
+class Listeners:
+    """The program's own OpenTelemetry objects that are to get Runoff's spans."""
+
+    span_processors: Sequence[SpanProcessor] = ()
+    tracer_provider: TracerProvider | None = None
+
+    def __post_init__(self) -> None:
+        processors, provider = self.span_processors, self.tracer_provider
+        if not isinstance(processors, Sequence) or not all(
+            hasattr(p, "on_end") for p in processors
+        ):
+            raise InputError(
+                "`span_processors` must be a list of span processors. "
+                "Put an exporter in one, as in [SimpleSpanProcessor(exporter)]."
+            )
+        if not (provider is None or hasattr(provider, "get_tracer")):
+            raise InputError(
+                "`tracer_provider` must be a TracerProvider, such as trace.get_tracer_provider()."
+            )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -32,6 +57,7 @@ class Options:
     max_pause: float = DEFAULT_MAX_PAUSE_S  # Seconds that a run waits for an outage to end.
     prices: Prices | str | os.PathLike[str] | None = None
     destination: Destination | None = None
+    listeners: Listeners = Listeners()
     resume: bool = False
     meta: Mapping[str, object] = field(default_factory=dict)
     quality_scale: Scale | None = None

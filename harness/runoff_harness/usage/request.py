@@ -6,9 +6,10 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from msgspec import Struct, field
+from opentelemetry import trace
 
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_harness.usage.headers import header_terms, retry_after_s
@@ -73,6 +74,9 @@ class Request(Struct, eq=False):
     error_type: str | None = None
     end_ns: int = 0
     observer: Observer | None = None
+    body: Mapping[str, Any] | None = None  # Its JSON, where that is at hand.
+    # The program's span that may report it too: the current one, until a better is known.
+    span: object = field(default_factory=trace.get_current_span)
     stop_reading: Callable[[BaseException], None] | None = None  # Ends it with what has been read.
 
     @property

@@ -100,6 +100,11 @@ PASSING: Final = "runoff.error.passing"  # True where a resume should make the c
 INPUT_TEXT: Final = "runoff.content.input"  # On the task span, and only with --record-content.
 OUTPUT_TEXT: Final = "runoff.content.output"  # Only with --record-content.
 
+# So that a backend is shown each request once. The run's file has every span whole.
+SENT_BY_PROGRAM: Final = "runoff.span.sent_by_program"  # A library's span, which we do not send.
+SHOWN_ELSEWHERE: Final = "runoff.usage.shown_elsewhere"  # Another span shows these tokens.
+HIDDEN_PREFIX: Final = "runoff."  # Before the `gen_ai` names of such a span, where it is sent.
+
 # On whichever span reports a model call: an attempt, or its children.
 OPERATION: Final = "gen_ai.operation.name"
 REQUEST_MODEL: Final = "gen_ai.request.model"
@@ -115,6 +120,8 @@ REASONING_TOKENS: Final = "gen_ai.usage.reasoning.output_tokens"
 TOTAL_TOKENS: Final = "gen_ai.usage.total_tokens"  # Only read, to see what the others leave out.
 MAX_OUTPUT_TOKENS: Final = "gen_ai.request.max_tokens"
 CHOICE_COUNT: Final = "gen_ai.request.choice.count"
+INPUT_MESSAGES: Final = "gen_ai.input.messages"  # As JSON, and only with --record-content.
+OUTPUT_MESSAGES: Final = "gen_ai.output.messages"
 MAX_INPUT_TOKENS: Final = "runoff.usage.max_input_tokens"
 USAGE_PARTIAL: Final = "runoff.usage.partial"  # True where the counts are only a lower bound.
 USAGE_SHARED: Final = "runoff.usage.shared"  # A choice of a reply that another candidate paid for.

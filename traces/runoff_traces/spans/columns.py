@@ -121,6 +121,8 @@ def sources_of_columns(names: Names) -> dict[str, tuple[list[str], pl.DataType]]
     sources: dict[str, tuple[list[str], pl.DataType]] = {}
     for column, (key, dtype) in COLUMNS.items():
         keys = [key, *SPELLINGS.get(key, ())] if key else []
+        if key and key.startswith("gen_ai."):
+            keys.append(v.HIDDEN_PREFIX + key)
         sources[column] = (keys, dtype)
     for ours, theirs in names.theirs.items():
         if name := score_name(ours):
