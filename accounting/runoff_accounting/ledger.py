@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -12,6 +13,7 @@ import polars as pl
 
 from runoff_accounting.costs import largest_counts
 from runoff_accounting.prices import Prices, Tariff
+from runoff_accounting.steps import BY_STEP, step_of_call, with_tools
 from runoff_accounting.sums import (
     ADDED,
     ADDED_FOR_TOTALS,
@@ -31,6 +33,7 @@ from runoff_accounting.unknowns import (
     unused_replies,
 )
 from runoff_traces.base.documents import Result, money_text
+from runoff_traces.base.errors import InputError
 from runoff_traces.base.findings import Finding
 from runoff_traces.base.workers import overlapped
 from runoff_traces.format.vocabulary import Split
@@ -84,7 +87,7 @@ class Ledger(Result):
     by_model: pl.DataFrame
     by_arm: pl.DataFrame  # Empty where the source has no arms.
     by_outcome: pl.DataFrame
-    by: str | None  # The tasks' column by whose values `by_value` splits the calls.
+    by: str | None  # What `by_value` splits the calls by: a column of the tasks, or "step".
     by_value: pl.DataFrame
     unknown_calls: pl.DataFrame  # Those without usage or without a price.
     usage_provenance: Mapping[str, int]
@@ -146,8 +149,10 @@ def ledger(
     origin = recording.origin
     output_only = has_output_only(recording.calls)
     like = largest_counts(recording.calls)
-    work = partial(slice_sums, tariff=tariff, like=like, output_only=output_only)
-    values = task_values(recording, by) if by else pl.lit(None, pl.String)
+    by_step = by == BY_STEP and not _has_task_column(recording, BY_STEP)
+    by_call = step_of_call(recording) if by_step else None
+    work = partial(slice_sums, tariff=tariff, like=like, output_only=output_only, by_call=by_call)
+    values = task_values(recording, by) if by and not by_step else pl.lit(None, pl.String)
     described = recording.tasks.select("task", "task_id", "whole", "wall_ms", by=values)
     slices = overlapped(work, _slices(described, recording.calls), executor)
     tasks, kinds, unknown = (pl.concat(sums[part] for sums in slices) for part in range(3))
@@ -159,12 +164,13 @@ def ledger(
 
     def split_by(column: str, *, if_any: bool = False) -> pl.DataFrame:
         own = kinds.clear() if if_any and not kinds[column].count() else kinds
-        sums = own.group_by(column).agg(ADDED).sort(column, nulls_last=True)
-        return sums.select(
+        sums = own.group_by(column).agg(*ADDED, sum_in_full(pl.col("summed_ms")).round(4))
+        return sums.sort(column, nulls_last=True).select(
             column,
             pl.col(COUNTS),
             known_cost_usd=in_dollars(KNOWN, tariff),
             estimated_cost_usd=in_dollars(pl.when(not origin.gaps).then(IN_FULL), tariff),
+            **({"summed_ms": pl.col("summed_ms")} if column == "by" else {}),
         )
 
     reported = kinds.filter(pl.col("call_count") > pl.col("unknown_usage_calls"))
@@ -185,12 +191,19 @@ def ledger(
         by_arm=split_by("arm", if_any=True),
         by_outcome=split_by("outcome"),
         by=by,
-        by_value=split_by("by", if_any=True),
+        by_value=with_tools(recording, split_by("by")) if by_step else split_by("by", if_any=True),
         unknown_calls=unknown,
         usage_provenance=dict(sorted(provenances.iter_rows())),
         findings=tuple(findings),
         input_sha256=origin.input_sha256,
     )
+
+
+def _has_task_column(recording: Recording, column: str) -> bool:
+    with suppress(InputError):
+        task_values(recording, column)
+        return True
+    return False
 
 
 def _slices(

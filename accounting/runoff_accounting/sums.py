@@ -7,6 +7,7 @@ import polars as pl
 
 from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
+from runoff_accounting.steps import own_ms
 from runoff_traces.format.vocabulary import Outcome, Role
 from runoff_traces.tables.schema import MONEY, TOKEN_COLUMNS
 
@@ -42,19 +43,26 @@ def slice_sums(
     tariff: Tariff | None,
     like: pl.DataFrame,
     output_only: bool,
+    by_call: pl.Expr | None,
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """A slice's rows by task, its sums by kind of call, and its calls of unknown cost."""
+    """A slice's rows by task, its sums by kind of call, and its calls of unknown cost.
+
+    The sums are split by `by_call`, or else by the column `by` of the tasks.
+    """
     tasks, calls = part
     calls = priced(calls, tariff, like)
     if output_only:
         calls = calls.with_columns(usage_known=pl.col("output_tokens").is_not_null())
-    if tasks["by"].count():
+    if by_call is not None:
+        calls = calls.with_columns(by=by_call)
+    elif tasks["by"].count():
         calls = calls.join(tasks.select("task", "by"), on="task", maintain_order="left")
     else:
         calls = calls.with_columns(by=pl.lit(None, pl.String))
     calls = calls.with_columns(
         call_count=~_IS_SHARED,
         shared_replies=_IS_SHARED,
+        summed_ms=pl.when(pl.col("rescored") | _IS_SHARED).then(0).otherwise(own_ms(calls)),
         unknown_usage_calls=~pl.col("usage_known"),
         rejected_calls=pl.col("rejected").fill_null(False) & ~_IS_SHARED,
         cached_calls=pl.col("cached").fill_null(False) & ~_IS_SHARED,
@@ -64,7 +72,7 @@ def slice_sums(
         # A count of cached tokens that is left out is 0, where the input was reported at all.
         **{name: pl.coalesce(name, pl.col("input_tokens") * 0) for name in TOKEN_COLUMNS[1:3]},
     )
-    kinds = calls.group_by(_KINDS).agg(ADDED_FOR_TOTALS)
+    kinds = calls.group_by(_KINDS).agg(*ADDED_FOR_TOTALS, sum_in_full(pl.col("summed_ms")))
     unknown = calls.filter(~pl.col("cost_known" if tariff else "usage_known")).select(
         pl.col("task_id", "candidate_id", "role", "attempt", "model", "outcome", "error_type"),
         pl.col("usage_known", "has_price", "surcharged", "missing_rate"),
@@ -77,9 +85,7 @@ def _by_task(tasks: pl.DataFrame, calls: pl.DataFrame, tariff: Tariff | None) ->
     """A task's amounts are null unless they are known in full, but for `known_cost_usd`."""
     units, zero = pl.when("cost_known").then("known_units"), pl.lit(0, pl.Int128)
     terms = {
-        "summed_call_ms": pl.when(pl.col("rescored") | _IS_SHARED)
-        .then(0)
-        .otherwise(pl.col("end_ms") - pl.col("start_ms")),
+        "summed_call_ms": pl.col("summed_ms"),
         "queue_wait_ms": pl.col("queue_wait_ms"),
         **{name: pl.when(share).then(units).otherwise(zero) for name, share in SHARES.items()},
     }

@@ -5,7 +5,6 @@ from typing import Annotated, TypedDict
 
 from runoff.options.declare import File, Flag, switch
 from runoff.options.load import ReadOptions
-from runoff.options.replay import ByOptions
 
 
 class _Deadlines(TypedDict, total=False):
@@ -17,5 +16,12 @@ class _Deadlines(TypedDict, total=False):
     decisions: Annotated[bool, switch("Keep each task's pick, even with more than ten deadlines.")]
 
 
-class AccountOptions(_Deadlines, ByOptions, ReadOptions):
-    pass
+class AccountOptions(_Deadlines, ReadOptions, total=False):
+    by: Annotated[
+        str | None,
+        Flag(
+            "Give figures for each value of this column or metadata of the tasks, or with "
+            '"step" for each model and tool.',
+            "COLUMN",
+        ),
+    ]

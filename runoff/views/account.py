@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
 
 import polars as pl
 
 from runoff.views.model import Aside, Block, Headline, Table, main_table, view
+from runoff.views.steps import cost_or_bound, steps_table, steps_view
 from runoff.views.text import UNDEFINED, count, duration, usd, usd_per_task
 from runoff_accounting.ledger import Ledger
 from runoff_accounting.money import quotient
@@ -24,12 +24,16 @@ def ledger_view(ledger: Ledger) -> Iterator[Block]:
     yield from (finding for finding in ledger.findings if finding.is_gap)
     if remarks := list(_remarks(ledger)):
         yield " ".join(remarks)
+    if "kind" in ledger.by_value:
+        yield from steps_view(ledger.by_value)
+        yield Aside(provenance(ledger))
+        return
     parts = [
         part.head(_MOST_VALUES if part["by"][0] == ledger.by else _MOST_ROWS)
         for part in _breakdowns(ledger)
         if part.height > 1 or part["by"][0] in ("role", ledger.by)
     ]
-    yield _table(pl.concat(parts), ledger)
+    yield _table(pl.concat(parts, how="diagonal"), ledger)
     if ledger.by_value.height > _MOST_VALUES:
         yield Aside(f"Only the first {_MOST_VALUES} values are shown. A CSV file has them all.")
     yield from _tasks(ledger)
@@ -41,6 +45,8 @@ def ledger_view(ledger: Ledger) -> Iterator[Block]:
 @main_table.register
 def _every_breakdown(ledger: Ledger) -> Table:
     """With `by`, its rows alone. Otherwise the calls by role, outcome, arm and model."""
+    if "kind" in ledger.by_value:
+        return steps_table(ledger.by_value)
     parts = list(_breakdowns(ledger))
     return _table(parts[0] if ledger.by else pl.concat(parts), ledger)
 
@@ -119,17 +125,11 @@ def _table(rows: pl.DataFrame, ledger: Ledger) -> Table:
                 count(row["call_count"]),
                 count(row["unknown_usage_calls"]),
                 *(UNDEFINED if n is None else count(n) for n in tokens),
-                _cost(row) if ledger.prices else UNDEFINED,
+                cost_or_bound(row) if ledger.prices else UNDEFINED,
             ]
         )
     headers = ["by", "", "calls", "unknown", "input", "cached", "output", "cost"]
     return Table(headers, cells, text_columns=2, data=rows)
-
-
-def _cost(row: dict[str, Any]) -> str:
-    if row["estimated_cost_usd"] is not None:
-        return usd(row["estimated_cost_usd"])
-    return f">= {usd(row['known_cost_usd'])}" if row["known_cost_usd"] else usd(None)
 
 
 def _tasks(ledger: Ledger) -> Iterator[Block]:
@@ -144,7 +144,7 @@ def _tasks(ledger: Ledger) -> Iterator[Block]:
     if ledger.tasks["summed_call_ms"].count():
         columns["in calls"] = list(map(duration, tasks["summed_call_ms"]))
     if ledger.prices:
-        columns["cost"] = list(map(_cost, tasks.iter_rows(named=True)))
+        columns["cost"] = list(map(cost_or_bound, tasks.iter_rows(named=True)))
         if ledger.by_role["role"].count():
             columns["verifying"] = list(map(usd, tasks["verification_cost_usd"]))
         columns["failed"] = list(map(usd, tasks["failed_call_cost_usd"]))

@@ -194,3 +194,15 @@ def test_two_libraries_requests_that_differ_in_anything_are_two(tmp_path, start,
     root = span(None, 0, 99)
     first = span(root, 0, 20, usage(100, 10) | {"gen_ai.response.id": "a"})
     assert len(by_libraries(tmp_path, a=[root, first], b=[span(root, start, 30, other)])) == 2
+
+
+def test_logfires_span_and_log_of_a_stream_are_one_call(tmp_path):
+    raw = {"gen_ai.usage.raw": '{"prompt_tokens": 9, "completion_tokens": 2, "total_tokens": 11}'}
+    opened = [span(None, start, start + 5, CHAT) for start in (0, 100, 102)]  # The first is unread.
+    logs = [span(None, end, end, usage(9, 2) | raw | {"duration": 0.03}) for end in (136, 138)]
+    calls = by_libraries(tmp_path, **{"logfire.openai": opened + logs})
+    assert calls.select("input_tokens", calls["end_ms"] - calls["start_ms"]).rows() == [
+        (None, 5),
+        (9, 36),
+        (9, 36),
+    ]

@@ -68,6 +68,8 @@ class ModelCall(Struct):
                 attributes[v.RESPONSE_ID] = reply.id
             if reply.finish_reasons:
                 attributes[v.FINISH_REASONS] = tuple(filter(None, reply.finish_reasons))
+            if reply.tools:
+                attributes[v.TOOLS_CALLED] = ",".join(reply.tools)
             if reply.shared:
                 attributes[v.USAGE_SHARED] = True
         if self.rejected:

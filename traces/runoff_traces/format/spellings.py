@@ -102,7 +102,9 @@ SPELLINGS: Final[dict[str, tuple[str, ...]]] = {
         "llm.request.type",
         "langfuse.observation.type",
         "mlflow.spanType",
+        "traceloop.span.kind",
     ),
+    v.TOOL_NAME: ("tool.name", "ai.toolCall.name"),
 }
 
 # What the operation of a span that calls a model is called.
@@ -117,6 +119,7 @@ MODEL_OPERATIONS: Final = (
     "CHAT_MODEL",
     *EMBEDDING_OPERATIONS,
 )
+TOOL_OPERATIONS: Final = ("execute_tool", "tool", "TOOL")
 # The errors with which the OpenAI and Anthropic clients report a request that was turned away.
 REJECTIONS: Final = r"\b(RateLimit|Authentication|PermissionDenied|NotFound|Overloaded)Error$"
 

@@ -9,6 +9,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
+import msgspec
+
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.service_tiers import tier_named
@@ -35,7 +37,21 @@ _WITH_BATCHES: Final = ("anthropic", "google", "grok", "openai", "together")
 _FROM_REPLY: Final = "from_reply"  # Of a row: its usage is the provider's, not Inspect's summary.
 
 
-def calls(path: Path, sample: EvalSample, names: Names) -> Iterator[Row]:
+def calls(path: Path, sample: EvalSample, names: Names) -> list[Row]:
+    """The sample's calls, each with the tools that ran after it."""
+    made: list[Row] = []
+    tools: dict[int, list[Row]] = defaultdict(list)
+    for row in _calls_and_tools(path, sample, names):
+        if "tool" in row:
+            tools[max(len(made) - 1, 0)].append({"name": row["tool"], "ms": row["ms"]})
+        else:
+            made.append(row)
+    for at, row in enumerate(made):
+        row["tool_spans"] = msgspec.json.encode(tools[at]).decode() if at in tools else None
+    return made
+
+
+def _calls_and_tools(path: Path, sample: EvalSample, names: Names) -> Iterator[Row]:
     """Calls made while scoring make the label. They are paid for, but no policy would make them."""
     began = sample.events[0].timestamp if sample.events else None
 
@@ -46,6 +62,9 @@ def calls(path: Path, sample: EvalSample, names: Names) -> Iterator[Row]:
     for event in sample.events:
         if event.event in ("span_begin", "step"):
             is_scoring = is_scoring or getattr(event, "type", None) in ("scorer", "scorers")
+        if event.event == "tool" and not is_scoring and getattr(event, "agent", None) is None:
+            began_ms, ended_ms = offset_ms(event.timestamp) or 0, offset_ms(event.completed)
+            yield {"tool": event.function, "ms": None if ended_ms is None else ended_ms - began_ms}
         if event.event != "model":
             continue
         role = _role(event, is_scoring, names)

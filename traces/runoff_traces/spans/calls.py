@@ -9,6 +9,7 @@ from runoff_traces.format.spellings import EMBEDDING_OPERATIONS, MODEL_OPERATION
 from runoff_traces.format.vocabulary import REJECTED_STATUSES, Outcome
 from runoff_traces.spans.claims import CACHED, plain_model, settled
 from runoff_traces.spans.layers import counted_once, with_terms_from_above
+from runoff_traces.spans.tools import with_tool_spans
 from runoff_traces.spans.tree import Tree
 from runoff_traces.tables.schema import EXTRA_COLUMNS, TOKEN_COLUMNS
 from runoff_traces.usage.rows import side_call_frame
@@ -86,14 +87,14 @@ def model_calls(spans: pl.DataFrame, tree: Tree) -> pl.DataFrame:
     for layer in parents.sort("depth", descending=True).partition_by("depth"):
         is_below = calls["owner"].is_in(layer["row"].implode()).fill_null(False)
         calls = pl.concat([calls.filter(~is_below), settled(calls.filter(is_below), layer)])
-    terms = spans.select(_TERMS)[calls["row"]]
+    terms = spans.select(*_TERMS, "tools_called")[calls["row"]]
     calls = calls.select(
         pl.col(TOKEN_COLUMNS),
         pl.col("row", "usage_known", "start_ns", "end_ns", "requested_model", "max_input_tokens"),
         model=pl.coalesce("model", "requested_model"),
         max_output_tokens=pl.col("max_output_tokens") * pl.col("choices").fill_null(1),
     ).hstack(terms)
-    return _with_side_calls(calls).drop("side_calls")
+    return _with_side_calls(with_tool_spans(calls, spans, tree)).drop("side_calls")
 
 
 def _with_side_calls(calls: pl.DataFrame) -> pl.DataFrame:

@@ -81,10 +81,13 @@ COLUMNS: Final[dict[str, tuple[str | None, pl.DataType]]] = {
     "reasoning_tokens": (v.REASONING_TOKENS, COUNT),
     "total_tokens": (v.TOTAL_TOKENS, COUNT),
     **{name: (v.USAGE_UNIT_PREFIX + name, COUNT) for name in EXTRA_COLUMNS},
+    "tools_called": (v.TOOLS_CALLED, WORD),
+    "tool": (v.TOOL_NAME, WORD),
     "other_counts": (v.USAGE_OTHER, TEXT),
     # No span has these two attributes. They are worked out from a packed usage object.
     "side_calls": ("packed.side_calls", TEXT),
     "may_lack_cached": ("packed.may_lack_cached", FLAG),
+    "stream_s": ("duration", TEXT),  # On Logfire's log of a stream.
     "sdk_version": ("telemetry.sdk.version", WORD),
     "summed_requests": (v.USAGE_SUMMED, COUNT),
     "max_input_tokens": (v.MAX_INPUT_TOKENS, COUNT),

@@ -27,6 +27,7 @@ from runoff_traces.spans.columns import (
 from runoff_traces.spans.fields import fields_of, identities
 from runoff_traces.spans.packed_usage import PACKED_KEYS, unpack
 from runoff_traces.spans.reading import Parsed
+from runoff_traces.spans.tools import with_tool_names
 from runoff_traces.tables.assembly import refuse
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import TOKEN_COLUMNS
@@ -104,7 +105,7 @@ class Flattener:
         )
         for column in TOKEN_COLUMNS:
             _check_count(self._place, frame, column, spellings.get(column, []))
-        return frame
+        return with_tool_names(frame, own["name"])
 
     def _resource_row(self, resource: bytes, scope: str) -> int:
         if (resource, scope) not in self._resource_rows:

@@ -5,6 +5,7 @@ from typing import Final
 import polars as pl
 
 from runoff_traces.spans.claims import CACHED, plain_model
+from runoff_traces.spans.logfire_streams import with_streams_joined
 from runoff_traces.spans.tree import Tree
 from runoff_traces.tables.schema import EXTRA_COLUMNS
 
@@ -23,6 +24,7 @@ def counted_once(
     ids = spans["response_id"].filter(reports).drop_nulls()
     if ids.n_unique() < len(ids):
         spans, reports = _one_for_each_reply(spans, reports)
+    spans, reports = with_streams_joined(spans, tree, reports)
     if spans["scope"].filter(reports & ~spans["ours"]).n_unique() > 1:
         return _one_library_at_a_time(spans, tree, reports)
     return spans, reports

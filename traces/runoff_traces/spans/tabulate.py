@@ -175,10 +175,11 @@ def _tasks(
         extent = spans.group_by("trace").agg(
             start=pl.col("start_ns").min(), end=pl.col("end_ns").max()
         )
+        start = pl.min_horizontal("start", "first_ns")
         tasks = tasks.join(extent, on="trace").with_columns(
             whole=True,
-            start_unix_ns="start",
-            wall_ms=(pl.col("end") - pl.col("start")) / _NS_PER_MS,
+            start_unix_ns=start,
+            wall_ms=(pl.col("end") - start) / _NS_PER_MS,
         )
     else:
         tasks = tasks.with_columns(outside=pl.when(~pl.col("has_task")).then(True))

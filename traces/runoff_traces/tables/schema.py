@@ -132,6 +132,9 @@ CALLS: Final = pl.Schema(
         "max_input_tokens": pl.Int64(),  # Of any one request.
         "max_output_tokens": pl.Int64(),
         "usage_provenance": pl.Enum(UsageProvenance),
+        "tools_called": pl.Categorical(),  # By its reply, with commas between.
+        # The tools that ran for it, as a JSON list: `name`, `ms`, and if `within` its own time.
+        "tool_spans": pl.String(),
         "day": pl.Date(),  # In UTC, for its list price.
         "price_file": pl.Categorical(),  # Its own, where a service's prices changed.
     }

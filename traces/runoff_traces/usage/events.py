@@ -4,6 +4,7 @@ Forms are told apart by their fields, so no client library is imported.
 """
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from runoff_traces.usage.fields import field, is_null, list_field, text_field
@@ -30,6 +31,8 @@ def event_of(item: Any) -> Event | None:
             return Event(field(item, "message"), last=False, opens=True)
         case "message_delta":
             return Event(item, last=not is_null(field(item, "delta"), "stop_reason"))
+        case "content_block_start" if tools_called(item):
+            return Event(item, last=False)
         case "message":  # It may be the snapshot of an unfinished stream.
             unfinished = is_null(item, "stop_reason")
             return Event(item, whole=not unfinished, last=not unfinished)
@@ -97,6 +100,24 @@ def reported_usage(body: Any) -> Any:
 
 def choices_of(body: Any) -> Sequence[Any]:
     return list_field(body, "choices", "candidates")
+
+
+def tools_called(body: Any) -> list[str]:
+    """The names of the program's own tools that a reply calls, or that a piece of one begins to."""
+    choice = choices[0] if (choices := choices_of(body)) else body
+    said = field(choice, "message", "delta") or field(field(choice, "output"), "message") or choice
+    holders = said, field(said, "content")  # Gemini's parts are in an object.
+    parts = [field(said, "content_block")] if said is body else []
+    for holder, name in product(holders, ("tool_calls", "content", "output", "parts")):
+        parts += list_field(holder, name)
+    names = []
+    for part in parts:
+        call = field(part, "function", "functionCall", "function_call", "toolUse")
+        if call is None and field(part, "type") in ("tool_use", "function_call", "tool_call"):
+            call = part
+        if name := text_field(call, "name"):
+            names.append(name)
+    return names
 
 
 def finish_words(body: Any) -> list[str | None]:

@@ -1,5 +1,6 @@
 """What the replies to model requests say of themselves: usage, ids and finish reasons."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -8,7 +9,7 @@ from msgspec import Struct, structs
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import FinishReason
 from runoff_traces.usage.counts import Usage
-from runoff_traces.usage.events import Event, choices_of, finish_words, reported_usage
+from runoff_traces.usage.events import Event, choices_of, finish_words, reported_usage, tools_called
 from runoff_traces.usage.fields import field, list_field, text_field
 from runoff_traces.usage.figures import Figures, figures_of
 from runoff_traces.usage.iterations import read_iterations
@@ -16,6 +17,8 @@ from runoff_traces.usage.shapes import stated_terms, tier_terms, usage_of
 
 LONGEST_NAME: Final = 200
 _MOST_CHOICES: Final = 4096
+_MOST_TOOLS: Final = 64
+_TOOL_NAME: Final = re.compile(r"[\w.:/-]{1,128}", re.A)  # Anything else may be content.
 # The tools that OpenAI's Responses API charges for by the call. None has no unit.
 _TOOL_UNITS: Final = {
     "web_search_call": "web_searches",
@@ -39,6 +42,7 @@ class Reply(Struct, eq=False):
     choice: int = 0  # Which of them belongs to this attempt.
     shared: bool = False  # Another candidate paid for it.
     iterations: Sequence[Any] = ()
+    tools: tuple[str, ...] = ()  # The names of those that it calls.
     streaming: bool = True
     begun: bool = False
     stream_id: str | None = None
@@ -107,6 +111,9 @@ class Reply(Struct, eq=False):
         if usage is not None:
             self._take_usage(usage, event)
         self._take_tool_fees(body)
+        if names := tools_called(body):
+            earlier = () if event.whole else self.tools
+            self.tools = (*earlier, *filter(_TOOL_NAME.fullmatch, names))[:_MOST_TOOLS]
 
     def _take_finish_reasons(self, event: Event) -> None:
         words = finish_words(event.body)

@@ -13,9 +13,10 @@ MAX_HELD_BYTES: Final = 64 << 20  # Of one JSON reply, or one line. Past it, usa
 _BATCH_BYTES: Final = 1 << 15  # A stream is searched this much at a time, and not piece by piece.
 # Most events of a stream hold only content, and parsing each would cost more than all the rest.
 # The others have one of these fields with a value: usage, usageMetadata, finish_reason or another
-# reason, error, response, done. Looking back from the colon is twice as fast as matching the names.
+# reason, error, response, done, a tool's name. Looking back from the colon is twice as fast as
+# matching the names.
 _TELLING: Final = re.compile(
-    rb':(?<=[eanr]":)(?<=(?:usage|adata|eason|error|ponse|"done)":) ?[{"t]'
+    rb':(?<=[eanr]":)(?<=(?:usage|adata|eason|error|ponse|"done|"name)":) ?[{"t]'
 )
 _FIRST_EVENT: Final = re.compile(rb"^(?:data: ?)?\{", re.MULTILINE)
 _KEEP_ALIVES: Final = (b":", b"event: ping", b" ", b"\n", b"\r")  # How each kind begins.
