@@ -177,7 +177,7 @@ def with_chosen(rows: Sequence[Row], chosen: Row | None) -> list[Row]:
 def curve_rows(replay: Replay) -> list[Row]:
     """The rows without a deadline. A single answer is left out, as every curve starts there."""
     rows = [row for row in reported_rows(replay) if row.deadline_ms is None]
-    return [row for row in rows if row.policy != "first"] or rows
+    return [row for row in rows if not row.is_single] or rows
 
 
 def reported_rows(result: Replay | Decision) -> list[Row]:

@@ -10,7 +10,7 @@ from runoff.views import text
 from runoff_accounting.ledger import Ledger
 from runoff_replay.data.scores import score_among
 from runoff_replay.replaying.replay import Replay
-from runoff_replay.showing.missed_tasks import candidates_of
+from runoff_replay.showing.candidates import candidates_of
 from runoff_traces.base.errors import counted
 from runoff_traces.tables.schema import Recording
 

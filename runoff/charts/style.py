@@ -2,12 +2,14 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any, Final
 
 from runoff.charts.vega_lite import Spec, mark, number
 from runoff.views import names
 from runoff.views.text import clipped
 from runoff_replay.data.costs import Unit
+from runoff_replay.policies.rules import RULES
 from runoff_traces.base.errors import InputError
 
 WIDTH: Final = 720
@@ -16,19 +18,20 @@ CAUTION, FAILURE = "#855400", "#b3401e"
 AS_LISTED: Final = {"field": "order", "op": "min"}
 
 # Colours that differ to colour-blind readers, on white and on black. Shapes are for print.
-MARKS: Final = {
-    "first": ("#6b7580", "circle"),
-    "proxy": ("#0072b2", "square"),
-    "proxy_threshold": ("#56b4e9", "cross"),
-    "vote": ("#d55e00", "circle"),
-    "weighted_vote": ("#cc79a7", "diamond"),
-    "first_passing": ("#009e73", "triangle-up"),
-    "adaptive_vote": ("#e69f00", "triangle-down"),
-    "lead_vote": ("#999933", "diamond"),
-    "softmax_vote": ("#44aa99", "square"),
-    "window_vote": ("#7b6fd0", "triangle-right"),
-    "fastest": ("#aa4499", "triangle-left"),
-}
+_MARKS: Final = [
+    ("#6b7580", "circle"),
+    ("#0072b2", "square"),
+    ("#56b4e9", "cross"),
+    ("#d55e00", "circle"),
+    ("#cc79a7", "diamond"),
+    ("#44aa99", "square"),
+    ("#009e73", "triangle-up"),
+    ("#e69f00", "triangle-down"),
+    ("#999933", "diamond"),
+    ("#7b6fd0", "triangle-right"),
+    ("#aa4499", "triangle-left"),
+]
+MARKS: Final = dict(zip(RULES, cycle(_MARKS)))  # A rule keeps its mark from chart to chart.
 OWN_RULE: Final = (INK, "cross")
 # For series that are not rules. Neighbours are far apart, since most charts use the first few.
 PALETTE: Final = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#7b6fd0", "#999933"]

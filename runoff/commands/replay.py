@@ -23,9 +23,8 @@ def replay(
 ) -> None:
     """Show what each policy would have answered, cost and taken.
 
-    The rules are first, proxy, proxy_threshold, vote, weighted_vote, softmax_vote,
-    first_passing, adaptive_vote, lead_vote, window_vote and fastest. Each arm, such as a model,
-    gets rows of its own, and every row has pass@n.
+    Without --policy, every built-in rule that fits the data gets rows. Each arm, such as a model,
+    has rows of its own.
 
     \b
     Examples:

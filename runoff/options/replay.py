@@ -67,7 +67,7 @@ class ScoreOptions(TypedDict, total=False):
 class ThresholdOptions(TypedDict, total=False):
     threshold: Annotated[
         float | None,
-        Flag("The lowest score that proxy_threshold and first_passing accept.", "X", float),
+        Flag("The lowest score that a rule with a threshold accepts.", "X", float),
     ]
 
 
@@ -117,20 +117,21 @@ class _Rows(TypedDict, total=False):
         ),
     ]
     confidence: Annotated[
-        float | None, Flag("How sure adaptive_vote must be to stop. Default: 0.95.", "P", float)
+        float | None, Flag("How sure an adaptive vote must be to stop. Default: 0.95.", "P", float)
     ]
     window: Annotated[
-        int | None, Flag("How many answers in a row stop window_vote. Default: 4.", "N", int)
+        int | None,
+        Flag("How many answers must agree to stop a vote in batches. Default: 4.", "N", int),
     ]
     finishers: Annotated[
-        int | None, Flag("How many answers fastest waits for. Default: 1.", "N", int)
+        int | None, Flag("How many of the fastest answers get a vote. Default: 1.", "N", int)
     ]
     margin: Annotated[
-        int | None, Flag("The lead in votes that stops lead_vote. Default: 3.", "N", int)
+        int | None, Flag("The lead in votes that stops a vote to a lead. Default: 3.", "N", int)
     ]
     score_temperature: Annotated[
         float | None,
-        Flag("Lower values make softmax_vote trust the top score more. Default: 1.", "X", float),
+        Flag("Lower values make a softmax vote trust the top score more. Default: 1.", "X", float),
     ]
     spare: Annotated[
         int | Iterable[int] | None,

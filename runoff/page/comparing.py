@@ -16,12 +16,14 @@ from runoff.views.model import Aside, Block, Items, Table
 from runoff.views.wording import in_words, points, sentence
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.rules.best_of import FIRST, PROXY
+from runoff_replay.policies.rules.votes import VOTE
 from runoff_replay.replaying.replay import Replay
 from runoff_replay.trials.curves import frontier, p95
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.errors import counted
 
-_PLAIN_RULES: Final = ("first", "vote", "proxy")
+_PLAIN_RULES: Final = (FIRST, VOTE, PROXY)
 _MOST_CURVES: Final = 4
 _MOST_CEILINGS: Final = 2
 
@@ -123,7 +125,7 @@ def _leading_curves(rows: list[Row], ours: Row) -> list[Row]:
     def is_ours(row: Row) -> bool:
         return (row.policy, row.score, row.arms) == (ours.policy, ours.score, ours.arms)
 
-    plain = [row for row in ends.values() if is_ours(row) or row.policy in _PLAIN_RULES]
+    plain = [row for row in ends.values() if is_ours(row) or row.built_in in _PLAIN_RULES]
     plain.sort(key=lambda row: (is_ours(row), row.correct_per_task_pct or 0), reverse=True)
     arms = list(dict.fromkeys(row.arms for row in plain))[:_MOST_CEILINGS]
     kept = [names.series(row) for row in plain if row.arms in arms][:_MOST_CURVES]
@@ -200,7 +202,7 @@ def _key(rows: list[Row], name_of: Callable[[Row], str]) -> Items:
         name = sentence(names.without_folders(name_of(row)))
         if row.then:
             meanings.setdefault(name, "ask the next model when the first do not settle it")
-        elif row.policy != "first":
+        elif not row.is_single:
             meanings.setdefault(name, Policy.parse(row.text).says)
     return Items([f"{name}: {meaning}." for name, meaning in meanings.items()])
 

@@ -5,7 +5,8 @@ from typing import Final
 
 from runoff.page.parts import Parts, Subject
 from runoff.views.wording import sentence
-from runoff_replay.showing.missed_tasks import MissedTask, ShownCandidate
+from runoff_replay.showing.candidates import ShownCandidate
+from runoff_replay.showing.missed_tasks import MissedTask
 from runoff_traces.base.errors import counted
 
 _MOST_IN_A_TABLE: Final = 32

@@ -9,19 +9,6 @@ from runoff_replay.data.costs import Unit
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.trials.rows import Row
 
-_FAMILIES: Final = {
-    "first": "single answer",
-    "proxy": "best-of-n",
-    "proxy_threshold": "best-of-n with a threshold",
-    "vote": "majority vote",
-    "weighted_vote": "weighted vote",
-    "softmax_vote": "softmax vote",
-    "first_passing": "first to pass",
-    "adaptive_vote": "adaptive vote",
-    "lead_vote": "vote to a lead",
-    "window_vote": "vote in batches",
-    "fastest": "fastest to finish",
-}
 _COST_TITLES: Final = {
     "usd": "Cost of a task",
     "tokens": "Tokens a task",
@@ -35,7 +22,9 @@ _FOLDERS: Final = re.compile(
 
 def family(row: Row) -> str:
     """`majority vote`. A user's own rule keeps its name."""
-    return "cascade" if row.then else _FAMILIES.get(row.policy, row.policy)
+    if row.then:
+        return "cascade"
+    return row.built_in.words.family if row.built_in else row.policy
 
 
 def series(row: Row) -> str:

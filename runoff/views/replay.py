@@ -6,7 +6,7 @@ from typing import Final, TypeVar
 
 from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Heading, Headline, Table, main_table, view
-from runoff_replay.policies.rules import RULES
+from runoff_replay.policies.rules.best_of import FIRST
 from runoff_replay.replaying.replay import Replay
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.errors import counted
@@ -14,7 +14,6 @@ from runoff_traces.base.errors import counted
 Key = TypeVar("Key")
 _Columns = dict[str, Callable[[Row], str]]
 
-_FIELD_NAMES: Final = {"vote": "vote (maj@n)", "proxy": "proxy (best-of-n)"}
 _NO_VALUE: Final = "(none)"
 
 
@@ -74,7 +73,7 @@ def _shown(replay: Replay) -> list[Row]:
 def _passes_lead(replay: Replay) -> bool:
     """With nothing to select by, how often a right answer is drawn is all there is to tell."""
     return replay.only_labels and all(
-        row.policy in ("first", "fastest") and row.pass_at_n_pct is not None and not row.then
+        row.built_in is not None and row.pass_at_n_pct is not None and not row.then
         for row in replay.records
     )
 
@@ -149,7 +148,7 @@ def _arms_side_by_side(shown: list[Row], replay: Replay) -> Iterator[Block]:
     named = {}
     for arms, own in by_arm.items():
         best = max(own, key=lambda row: _merit([row], replay))
-        singles = [row for row in own if row.policy == "first" and best.policy != "first"]
+        singles = [row for row in own if row.is_single and not best.is_single]
         named[str(arms)] = [*singles[:1], best]
     columns: _Columns = {
         "rule": lambda row: _name(row, with_score=True),
@@ -174,23 +173,25 @@ def _by_rule(shown: list[Row]) -> dict[str, list[Row]]:
     """Beside `first`, rows that only repeat it are left out."""
     several_scores = len({row.score for row in shown} - {None}) > 1
     by_rule = _grouped(shown, lambda row: _name(row, with_score=several_scores, deadline=False))
-    if len(by_rule) == 1 or "first" not in by_rule:
+    if len(by_rule) == 1 or FIRST.name not in by_rule:
         return by_rule
-    single = by_rule.pop("first")[0]
+    single = by_rule.pop(FIRST.name)[0]
 
     def repeats(row: Row) -> bool:
-        votes = row.policy in RULES and RULES[row.policy].needs_answer
+        votes = row.built_in is not None and row.built_in.needs_answer
         return row.n == 1 and votes and row.correct == single.correct
 
     others = {name: [row for row in own if not repeats(row)] for name, own in by_rule.items()}
-    return {"first": [single]} | {name: own for name, own in others.items() if own}
+    return {FIRST.name: [single]} | {name: own for name, own in others.items() if own}
 
 
 def _name(row: Row, *, with_score: bool, deadline: bool = True) -> str:
     name = rows.rule(row, with_score=with_score)
     if deadline and row.deadline_ms is not None:
         return f"{name} by {text.duration(row.deadline_ms)}"
-    return _FIELD_NAMES.get(name, name)
+    if name == row.policy and row.built_in and row.built_in.words.known_as:
+        return f"{name} ({row.built_in.words.known_as})"
+    return name
 
 
 def _n(row: Row) -> str:

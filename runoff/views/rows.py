@@ -48,10 +48,12 @@ def _rule(fields: Mapping[str, Any], *, with_score: bool) -> str:
     if fields.get("score") and with_score:
         words.append(f"on {fields['score']}")
     for name, value in fields.items():
-        if name == "threshold":
-            words.append(f">={value:.4g}" if isinstance(value, float) else f">={value}")
-        elif name not in RESERVED:
-            words.append(str(value) if fields["rule"] in RULES else f"{name}={value}")
+        if name in RESERVED:
+            continue
+        if fields["rule"] in RULES:
+            words.append(RULES[fields["rule"]].parameters[name].shown.format(value))
+        else:
+            words.append(f"{name}={value}")
     if fields.get("spare"):
         words.append(f"+{fields['spare']} spare")
     if fields.get("max_in_flight"):

@@ -20,7 +20,8 @@ from runoff.views.model import (
     main_table,
     view,
 )
-from runoff_replay.showing.show import RunList, TaskList, WholeCandidate, WholeTask
+from runoff_replay.showing.candidates import ShownCandidate
+from runoff_replay.showing.show import RunList, TaskList, WholeTask
 from runoff_traces.base.errors import counted
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome
 
@@ -134,7 +135,7 @@ def _quoted(heading: str, quotation: str | None) -> Iterator[Block]:
         yield Quotation(quotation or "(nothing)")
 
 
-def _verdict(candidate: WholeCandidate) -> str:
+def _verdict(candidate: ShownCandidate) -> str:
     name = f"candidate {candidate.candidate_id}"
     return name if candidate.correct is None else f"{name}, which is {_label(candidate.correct)}"
 
@@ -144,7 +145,7 @@ def _candidate_table(result: WholeTask) -> Table:
     rows = []
     for candidate in result.candidates:
         row = msgspec.structs.asdict(candidate)
-        del row["scores"], row["reasons"]
+        del row["scores"], row["reasons"], row["calls"]
         row |= {f"score_{name}": candidate.scores.get(name) for name in scores}
         rows.append(row | {"trouble": _trouble(candidate)})
     columns = [
@@ -161,7 +162,7 @@ def _candidate_table(result: WholeTask) -> Table:
     return _table(pl.DataFrame(rows, infer_schema_length=None), columns)
 
 
-def _trouble(candidate: WholeCandidate) -> str | None:
+def _trouble(candidate: ShownCandidate) -> str | None:
     if candidate.outcome != Outcome.SUCCESS:
         return candidate.outcome
     return f"cut off: {candidate.finish_reason}" if candidate.finish_reason in CUT_OFF else None

@@ -15,7 +15,8 @@ import runoff
 from runoff import Choice, InputError, Policy, Rule
 from runoff_replay.policies.policy import parse_policy
 from runoff_replay.policies.policy_file import Setup
-from runoff_replay.policies.rules import RULES, safe_leads
+from runoff_replay.policies.rules import RULES
+from runoff_replay.policies.rules.stopping import safe_leads
 from tests.replay.made import Candidate, picks, recording
 
 

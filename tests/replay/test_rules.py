@@ -7,7 +7,7 @@ import pytest
 
 import runoff
 from runoff import Choice, InputError, Policy, Rule
-from runoff_replay.policies.rules import safe_leads
+from runoff_replay.policies.rules.stopping import safe_leads
 from tests.replay.made import (
     Candidate,
     by_hand,

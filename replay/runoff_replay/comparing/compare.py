@@ -108,7 +108,7 @@ def _paired(
     (side_a, trial_a), (side_b, trial_b) = _side(a, sweep), _side(b, sweep)
     ran_a, ran_b = trial_a.performance, trial_b.performance
     if not (ran_a.counted & ran_b.counted).any():
-        raise InputError("No task has the times that a deadline, or the rule fastest, needs.")
+        raise InputError("No task has the times that both policies need.")
     findings = [*findings, *row_findings([side_a.row, side_b.row])]
     grouped = a.task_set if a.task_set.clusters is not None else b.task_set
     groups = grouped.clusters

@@ -13,6 +13,7 @@ from runoff_replay.data.scores import score_among
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
+from runoff_replay.policies.rules.best_of import PROXY
 from runoff_replay.policies.settings import AnyRule
 from runoff_replay.trials.lineup import plain_policies
 from runoff_traces.base.errors import InputError, counted, listed
@@ -145,7 +146,7 @@ def _plain(task_set: TaskSet, recorded: Sequence[TaskSet]) -> Policy:
     n = max(1, task_set.largest_n(task_set.arms))
     names = set.intersection(*(set(run.candidates.score_names) for run in recorded))
     if len(names) == 1 or DEFAULT_SCORE in names:
-        policy = Policy("proxy", n, score=score_among(sorted(names), None, task_set.name))
+        policy = Policy(PROXY, n, score=score_among(sorted(names), None, task_set.name))
     else:
         policy = plain_policies(task_set, [], n)[0]
     return replace(policy, arms=task_set.arms)

@@ -18,6 +18,7 @@ from runoff_replay.data.scores import score_among
 from runoff_replay.data.task_pools import TaskPools
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.rule import Rule
+from runoff_replay.policies.rules.votes import NO_NEGATIVE_SCORES
 from runoff_replay.policies.settings import AnyRule
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import Finding, blockers, warning
@@ -183,8 +184,8 @@ class TaskSet(TaskPools):
                 self.name,
                 self.candidates.recording.scores,
                 (pl.col("name") == score) & (pl.col("score") < 0),
-                "candidate {task_id}/{candidate_id} has the {name} {score}. weighted_vote adds "
-                "scores up, so they must not be negative. softmax_vote takes scores on any scale",
+                "candidate {task_id}/{candidate_id} has the {name} {score}. "
+                + NO_NEGATIVE_SCORES.removesuffix("."),
             )
         return score
 

@@ -1,45 +1,68 @@
 """A live run under its own policy. Nothing is simulated: the spans say what was launched."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
-from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.askers import alike
 from runoff_replay.engine.performance import Performance
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.pool import ABSTAIN
-from runoff_replay.policies.step import arm_names, last_word, step
+from runoff_replay.policies.pool import ABSTAIN, Pool
+from runoff_replay.policies.step import arm_names, last_word, standing_pick, step
+
+
+class StageAsRan(NamedTuple):
+    """What one stage did with the tasks on which it launched equally many candidates."""
+
+    stage: Policy
+    tasks: Ints  # Their places in the task set.
+    rows: Ints  # [task, launch]: in the candidates table.
+    ended: Flags  # [task, launch]: by the time that it picked.
+    pick: Ints  # Among all of the task's candidates, or -1.
+    expired: Flags  # The deadline cut it short.
+
+
+def stages_as_ran(task_set: TaskSet, policy: Policy) -> Iterator[StageAsRan]:
+    """The picks are made again from what had ended, so that they can be held to the live ones."""
+    candidates, launched = task_set.candidates, task_set.launched
+    began_ms, before = np.zeros(len(task_set)), 0
+    for stage in policy.stages:
+        draws = candidates.draws(stage.score)
+        unfinished = candidates.cancelled & ~draws.pool.eligible
+        if policy.deadline_ms is not None:
+            unfinished |= draws.settled_ms > policy.deadline_ms
+        for count, tasks in alike(np.clip(launched - before, 0, stage.draws)):
+            if count:
+                rows = task_set.first_row[tasks, None] + before + np.arange(count)
+                pool = _pool(stage, draws.pool, rows, began_ms[tasks])
+                pool = pool.while_running(unfinished[rows])
+                pick = last_word(stage, pool)
+                pick = np.where(pick == ABSTAIN, ABSTAIN, before + pick)
+                expired = ~step(stage, pool).done & (policy.deadline_ms is not None)
+                yield StageAsRan(stage, tasks, rows, ~pool.in_flight, pick, expired)
+                began_ms[tasks] = draws.settled_ms[rows].max(axis=1)
+        before += stage.draws
 
 
 def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
-    """The picks are made again from what had ended, so that they can be held to the live ones."""
     candidates, size = task_set.candidates, len(task_set)
     launched = task_set.launched
-    pick, best, finish = np.full(size, ABSTAIN), np.zeros(size), np.zeros(size)
+    pick, best, finish, cost = np.full(size, ABSTAIN), *np.zeros((3, size))
     spent: dict[str, Fraction] = defaultdict(Fraction)
-    latest = pick.copy()  # The pick of the last stage that has one, which stands at a deadline.
-    cost, before = np.zeros(size), 0
-    for stage in policy.stages:
-        counts = np.clip(launched - before, 0, stage.draws)
-        for count in set(counts.tolist()) - {0}:
-            tasks = np.flatnonzero(counts == count)
-            rows = task_set.first_row[tasks, None] + before + np.arange(count)
-            own, done = _last_word(candidates, policy, stage, rows, finish[tasks])
-            own = np.where(own == ABSTAIN, ABSTAIN, before + own)
-            latest[tasks] = np.maximum(latest[tasks], own)
-            expired = ~done & (policy.deadline_ms is not None)
-            pick[tasks] = np.where(expired, latest[tasks], own)
-            best[tasks] = np.fmax(best[tasks], np.fmax.reduce(candidates.quality[rows], axis=1))
-            finish[tasks] = candidates.draws(stage.score).settled_ms[rows].max(axis=1)
-            for part in candidates.spending.parts(stage.score).values():
-                for name, amounts in part.items():
-                    spent[name] += int(amounts[rows].sum())
-                if "known" in part:
-                    cost[tasks] += part["known"][rows].sum(axis=1).astype(float)
-        before += stage.draws
+    for stage, tasks, rows, _, own, expired in stages_as_ran(task_set, policy):
+        pick[tasks] = standing_pick(pick[tasks], own, expired)
+        best[tasks] = np.fmax(best[tasks], np.fmax.reduce(candidates.quality[rows], axis=1))
+        finish[tasks] = candidates.draws(stage.score).settled_ms[rows].max(axis=1)
+        for part in candidates.spending.parts(stage.score).values():
+            for name, amounts in part.items():
+                spent[name] += int(amounts[rows].sum())
+            if "known" in part:
+                cost[tasks] += part["known"][rows].sum(axis=1).astype(float)
 
     wall_ms, quality = task_set.tasks["wall_ms"].to_numpy(), task_set.picked_quality(pick)
     return Performance(
@@ -67,17 +90,8 @@ def stages_reached(policy: Policy, launched: Ints) -> Floats:
     return (launched[:, None] > before).astype(float)
 
 
-def _last_word(
-    candidates: Candidates, policy: Policy, stage: Policy, rows: Ints, began_ms: Floats
-) -> tuple[Ints, Flags]:
-    """A stage's picks among these rows, and whether it was done before it was cut short."""
-    draws = candidates.draws(stage.score)
-    pool = draws.pool.map(lambda known: known[rows])
-    unfinished = candidates.cancelled[rows] & ~pool.eligible
-    if policy.deadline_ms is not None:
-        unfinished |= draws.settled_ms[rows] > policy.deadline_ms
+def _pool(stage: Policy, every: Pool, rows: Ints, began_ms: Floats) -> Pool:
+    pool = every.map(lambda known: known[rows])
     # A task that was resumed has no times, and its candidates counted as ready at once.
     end_ms = np.nan_to_num(pool.end_ms - began_ms[:, None])
-    pool = pool._replace(end_ms=end_ms, arm=arm_names(stage, *rows.shape))
-    pool = pool.while_running(unfinished)
-    return last_word(stage, pool), step(stage, pool).done
+    return pool._replace(end_ms=end_ms, arm=arm_names(stage, *rows.shape))

@@ -1,7 +1,7 @@
 """How the simulator asks a rule for its next move, each time that candidates end.
 
-`ByPools` calls `step`, as a live run does. The others reach the same moves with less work, and
-tests hold them to it.
+`ByPools` calls `step`, as a live run does. For rules that need only vote counts, `_ByCounts`
+reaches the same moves with less work, and tests hold it to them.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from runoff_replay.engine.clock import Clock
 from runoff_replay.engine.queues import Queue
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, Choice
-from runoff_replay.policies.step import Move, batch_move, eager_move, step, whole_batches
+from runoff_replay.policies.step import Move, eager_move, step
 
 
 class Asker(Protocol):
@@ -25,8 +25,6 @@ class Asker(Protocol):
 def quickest(policy: Policy, queue: Queue, clock: Clock) -> Asker:
     if (lacks := policy.definition.lacks) is not None and policy.definition.eager:
         return _ByCounts(policy, queue, clock, lacks)
-    if not policy.definition.eager:
-        return _ByBatches(policy, queue, clock)
     return ByPools(policy, queue, clock)
 
 
@@ -48,28 +46,6 @@ class ByPools:
             for whole, part in zip(move, step(self.policy, pool), strict=True):
                 whole[places] = part
         return move
-
-
-class _ByBatches:
-    """A rule that is not eager is asked again only where another whole batch has ended."""
-
-    def __init__(self, policy: Policy, queue: Queue, clock: Clock) -> None:
-        self.policy, self.queue, self.clock = policy, queue, clock
-        self.seen = np.zeros(len(queue.rows), np.int64)
-        self.stop = np.zeros(len(queue.rows), bool)
-        self.pick = np.full(len(queue.rows), ABSTAIN)
-
-    def move(self, active: Ints, ended_rows: Ints, ended_positions: Ints) -> Move:
-        policy, clock = self.policy, self.clock
-        seen = whole_batches(policy, clock.ended_in_a_row(active))
-        changed = active[seen > self.seen[active]]
-        self.seen[active] = seen
-        for count, places in alike(self.seen[changed]):
-            rows = changed[places]
-            pool = self.queue.pool(policy, rows, count, clock.end)
-            self.stop[rows], self.pick[rows], _ = policy.choose(pool)
-        choice = Choice(self.stop[active], self.pick[active])
-        return batch_move(policy, choice, seen, clock.launched[active], clock.flying[active])
 
 
 class _ByCounts:

@@ -11,10 +11,12 @@ from runoff_replay.data.costs import Spend
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.block import Block, barely_late
 from runoff_replay.engine.charges import Charges
-from runoff_replay.engine.queues import Dealer, Queue, Run
+from runoff_replay.engine.queues import Queue, Queues, Run
 from runoff_replay.engine.simulator import cut_short
-from runoff_replay.policies.policy import Policy, deepest
+from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
+from runoff_replay.policies.schedule import deepest
+from runoff_replay.policies.step import standing_pick
 
 
 class Played(NamedTuple):
@@ -23,6 +25,7 @@ class Played(NamedTuple):
     cell: Ints  # The pick's place in the block's flattened arrays, or -1.
     spent: Spend
     launches: list[tuple[Charges, Ints]]  # For each stage, how many it drew.
+    runs: list[Run]  # For each stage, what it would do with a row that reached it.
     finish: Floats | None
     expired: Flags | None  # The deadline cut it short. None where there is no deadline.
     lag_sensitive: Flags | None
@@ -33,7 +36,7 @@ class Player:
 
     def __init__(self, block: Block, policies: Sequence[Policy], *, timed: bool) -> None:
         self.block, self.policies, self.timed = block, policies, timed
-        self._dealer = Dealer(block, deepest(policies))
+        self._queues = Queues(block, deepest(policies))
         self._later: dict[tuple[Any, ...], tuple[Charges, Run]] = {}
         self._later_played: dict[tuple[Any, ...], Played] = {}
 
@@ -41,7 +44,7 @@ class Player:
         """Every policy, in the order that lets them share the most work."""
         for families in _grouped(self.policies):
             widest = max((family[-1][0] for family in families), key=lambda one: one.draws)
-            charges = Charges(self.block, self._dealer.queue(widest, {}), widest.score)
+            charges = Charges(self.block, self._queues.queue(widest, {}), widest.score)
             for family in families:
                 timed = self.timed or any(
                     policy.deadline_ms is not None for alike in family for policy in alike
@@ -70,7 +73,7 @@ class Player:
             sensitive = self._lag_sensitive(stage, queue, run, deadline) & expired
         cell = np.where(run.pick == ABSTAIN, ABSTAIN, queue.cells_at(run.pick))
         spent, launches = charges.of(run), [(charges, run.drawn)]
-        played = Played(cell, spent, launches, run.finish, expired, sensitive)
+        played = Played(cell, spent, launches, [run], run.finish, expired, sensitive)
         if stage.then is None:
             return played
         used = Counter(used) + Counter(stage.shares(stage.draws))
@@ -82,7 +85,7 @@ class Player:
         timed = self.timed or time_left is not None
         key = (stage, timed, tuple(used.get(arm, 0) for arm in stage.pool_sizes))
         if key not in self._later:
-            charges = Charges(self.block, self._dealer.queue(stage, used), stage.score)
+            charges = Charges(self.block, self._queues.queue(stage, used), stage.score)
             self._later[key] = charges, next(shortcuts.runs([stage], charges.queue, timed=timed))
         charges, run = self._later[key]
         if time_left is not None:
@@ -104,10 +107,9 @@ class Player:
 
 
 def _joined(first: Played, later: Played, handed_over: Flags) -> Played:
-    """A later stage that the deadline leaves without a pick does not undo the earlier pick."""
-    replaces, expired, sensitive, finish = handed_over, None, None, None
+    cell, expired, sensitive, finish = later.cell, None, None, None
     if first.expired is not None and later.expired is not None:
-        replaces = handed_over & ~(later.expired & (later.cell == ABSTAIN))
+        cell = standing_pick(first.cell, later.cell, later.expired)
         expired = first.expired | (handed_over & later.expired)
     if first.lag_sensitive is not None and later.lag_sensitive is not None:
         sensitive = first.lag_sensitive | (handed_over & later.lag_sensitive)
@@ -119,8 +121,8 @@ def _joined(first: Played, later: Played, handed_over: Flags) -> Played:
     launches = first.launches + [
         (charges, drawn * handed_over) for charges, drawn in later.launches
     ]
-    cell = np.where(replaces, later.cell, first.cell)
-    return Played(cell, spent, launches, finish, expired, sensitive)
+    cell = np.where(handed_over, cell, first.cell)
+    return Played(cell, spent, launches, first.runs + later.runs, finish, expired, sensitive)
 
 
 def _grouped(policies: Sequence[Policy]) -> Iterator[list[list[list[Policy]]]]:

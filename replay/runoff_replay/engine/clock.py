@@ -74,9 +74,3 @@ class Clock:
         """[row, position]: which of the first candidates are still running."""
         running: Flags = np.isfinite(self._due[rows, :count])
         return running
-
-    def ended_in_a_row(self, active: Ints) -> Ints:
-        """How many candidates, from the first on, have all ended."""
-        launched = self.launched[active]
-        running = np.isfinite(self._due[active, self._oldest : launched.max()])
-        return np.where(self.flying[active] > 0, self._oldest + running.argmax(axis=1), launched)

@@ -23,8 +23,6 @@ from runoff_replay.policies.pool import ABSTAIN
 IN_DOUBT: Final = -2  # It depends on a candidate that is unknown.
 NOT_PLAYED: Final = -3  # The task has fewer orders than others.
 
-_BEST_OF_N: Final = ("first", "proxy", "proxy_threshold")
-
 
 class Performance(NamedTuple):
     """A policy on some tasks. Arrays are [task], with means over its pools."""
@@ -141,8 +139,7 @@ def _summed(block: Block, played: Played) -> _Sums:
 def _has_closed_form(policy: Policy) -> bool:
     all_at_once = policy.deadline_ms is None or policy.max_in_flight is None
     one_pool = len(policy.arms) < 2 and policy.then is None
-    is_plain = policy.choices == 1 and not policy.definition.stops_early
-    return policy.rule in _BEST_OF_N and one_pool and all_at_once and is_plain
+    return policy.definition.keeps_highest and one_pool and all_at_once and policy.choices == 1
 
 
 def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy, _Sums]]:

@@ -10,7 +10,6 @@ from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.engine.block import Block, Known
 from runoff_replay.engine.orders import orders
 from runoff_replay.engine.running_tally import RunningTally, running_tally
-from runoff_replay.engine.running_weights import Ballots, ballots_of
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import Pool, answer_cells
 from runoff_replay.policies.step import arm_names
@@ -67,11 +66,6 @@ class Queue:
     @cached_property
     def tally(self) -> RunningTally:
         return running_tally(self._known.answer.take(self.by_position))
-
-    @cached_property
-    def ballots(self) -> Ballots:
-        known, cells = self._known, self.by_position
-        return ballots_of(known.answer.take(cells), known.score.take(cells))
 
     def cells_at(self, positions: Ints) -> Ints:
         """The cell at one position of each row."""
@@ -135,8 +129,8 @@ def reads_times(policy: Policy) -> bool:
     return policy.definition.needs_times or not policy.is_built_in
 
 
-class Dealer:
-    """Deals a block's candidates into queues. Every policy meets the same orders."""
+class Queues:
+    """Puts a block's candidates into queues. Every policy meets the same orders."""
 
     def __init__(self, block: Block, depths: Mapping[str | None, int]) -> None:
         """`depths` is how many candidates of each arm any policy may draw."""

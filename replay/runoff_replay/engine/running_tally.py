@@ -45,7 +45,7 @@ def running_tally(answer: Ints) -> RunningTally:
     """`answer` is [position, row], with -1 for no answer."""
     width, rows = answer.shape
     low_bits = width.bit_length()
-    cells, answers = cells_by_answer(answer)
+    cells, answers = _cells_by_answer(answer)
     kind = np.int32 if 2 * low_bits < 31 else np.int64
     table, standing = np.zeros(answers * rows, kind), np.empty((width, rows), kind)
     for position, column in enumerate(cells):
@@ -57,7 +57,7 @@ def running_tally(answer: Ints) -> RunningTally:
     return RunningTally(standing, _running_highest(standing.copy()), low_bits)
 
 
-def cells_by_answer(answer: Ints) -> tuple[Ints, int]:
+def _cells_by_answer(answer: Ints) -> tuple[Ints, int]:
     """The place of each of [position, row] in a flat table of [answer, row], and its height.
 
     The table's first line gathers the candidates that have no answer.

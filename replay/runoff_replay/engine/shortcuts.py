@@ -1,7 +1,7 @@
 """Fast paths beside the simulator, for policies that draw what they would draw one at a time.
 
 Such a policy's pick does not depend on the clock, and one pass along the queue serves every n.
-Tests hold each of these paths to the simulator. A rule without one of its own takes `_by_asking`.
+Tests hold these paths to the simulator.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +12,11 @@ import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.engine.queues import Queue, Run, reads_times
-from runoff_replay.engine.running_weights import heaviest
 from runoff_replay.engine.simulator import simulate
-from runoff_replay.policies import rules
-from runoff_replay.policies.policy import NO_LIMIT, Policy
-from runoff_replay.policies.pool import ABSTAIN, earliest
-from runoff_replay.policies.step import hands_over, waits_for_all
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.pool import ABSTAIN
+from runoff_replay.policies.schedule import NO_LIMIT
+from runoff_replay.policies.step import hands_over, requests, waits_for_all
 
 # From stages that differ only in n, smallest first, to each one's pick, draws and settled rows.
 _Selections: TypeAlias = Iterator[tuple[Ints, Ints, Flags]]
@@ -27,53 +26,17 @@ _FIRST_STRETCH: Final = 8
 
 def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
     """A run for each of some stages that differ only in n, smallest first, with no deadline."""
-    if stages[0].choices > 1:  # Only the clock says which candidates share a request.
-        yield from (simulate(stage, queue) for stage in stages)
-        return
-    quick = _in_order([stage for stage in stages if draws_in_order(stage)], queue, timed=timed)
+    quick = _in_order([stage for stage in stages if _has_shortcut(stage)], queue, timed=timed)
     for stage in stages:
-        if draws_in_order(stage):
-            yield next(quick)
-        elif stage.rule == "fastest" and stage.opening == stage.n and queue.has_times:
-            yield _race(stage, queue)
-        else:
-            yield simulate(stage, queue)
-
-
-def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
-    selections = list(_path_of(stages[0])(stages, queue))
-    # A smaller n launches at the same times as the largest, unless the rule can see its n.
-    shared = None
-    if timed and not stages[0].definition.reads_to_come:
-        shared = _timeline(stages[-1], queue, selections[-1][1])
-    for stage, (pick, drawn, settled) in zip(stages, selections, strict=True):
-        start = finish = lengths = None
-        if timed:
-            start, all_ended = shared or _timeline(stage, queue, drawn)
-            finish = all_ended[queue.rows, drawn - 1]
-            lengths = queue.lengths(stage)
-        yield Run(pick, drawn, hands_over(stage, settled, drawn), start, finish, lengths)
-
-
-def _timeline(stage: Policy, queue: Queue, drawn: Ints) -> tuple[Floats, Floats]:
-    """When each candidate is launched, and when it and all before it have ended."""
-    lengths = queue.lengths(stage)
-    if stage.opening == stage.draws or waits_for_all(stage):
-        start = _batch_starts(stage, queue)
-    else:
-        start = np.zeros(lengths.shape)
-        if (topped_up := np.flatnonzero(drawn > stage.opening)).size:
-            start[topped_up] = simulate(stage, queue.of_rows(topped_up)).start
-    reach = drawn.max()
-    return start, np.maximum.accumulate(start[:, :reach] + lengths[:, :reach], axis=1)
+        yield next(quick) if _has_shortcut(stage) else simulate(stage, queue)
 
 
 def follows_the_clock(policy: Policy) -> bool:
     """Whether what it draws or picks depends on how long its candidates take."""
-    return policy.needs_times or not all(map(draws_in_order, policy.stages))
+    return policy.needs_times or not all(map(_draws_in_order, policy.stages))
 
 
-def draws_in_order(stage: Policy) -> bool:
+def _draws_in_order(stage: Policy) -> bool:
     """Whether it draws and picks the same, however long each candidate takes."""
     rule = stage.definition
     if waits_for_all(stage):
@@ -82,41 +45,71 @@ def draws_in_order(stage: Policy) -> bool:
     return stage.is_built_in and no_spare and (rule.lacks is not None or not rule.eager)
 
 
+def _has_fixed_batches(stage: Policy) -> bool:
+    return stage.opening == stage.draws or waits_for_all(stage)
+
+
+def _has_shortcut(stage: Policy) -> bool:
+    """Unless its batches are fixed, only the clock says which candidates share a request."""
+    knows_requests = stage.choices == 1 or (_has_fixed_batches(stage) and not reads_times(stage))
+    return _draws_in_order(stage) and knows_requests
+
+
+def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
+    largest = stages[-1]
+    selections = list(_path_of(largest)(stages, queue))
+    # A smaller n launches at the same times as the largest, unless it changes a move or a request.
+    shared = None
+    if timed and largest.choices == 1 and not largest.definition.reads_to_come:
+        shared = _timeline(largest, queue, selections[-1][1])
+    for stage, (pick, drawn, settled) in zip(stages, selections, strict=True):
+        run = Run(pick, drawn, hands_over(stage, settled, drawn))
+        if stage.choices > 1:
+            opens = np.isin(np.arange(stage.draws), [one[0] for one in _requests(stage)])
+            run = run._replace(opens_request=opens[None, :])
+        if timed:
+            start, lengths, all_ended = shared or _timeline(stage, queue, drawn)
+            finish = all_ended[queue.rows, drawn - 1]
+            run = run._replace(start=start, finish=finish, lengths=lengths[:, : stage.draws])
+        yield run
+
+
 def _path_of(stage: Policy) -> Callable[[Sequence[Policy], Queue], _Selections]:
-    if not stage.is_built_in:
-        return _by_asking_each if stage.definition.reads_to_come else _by_asking
-    if stage.definition.lacks is not None:
+    if stage.definition.counts_votes:
         return _by_counts
-    return _OWN_PATHS.get(stage.definition.choose, _by_asking)
+    return _by_asking_each if stage.definition.reads_to_come else _by_asking
 
 
-def _race(stage: Policy, queue: Queue) -> Run:
-    """`fastest`, with all of its candidates launched at once."""
+def _timeline(stage: Policy, queue: Queue, drawn: Ints) -> tuple[Floats, Floats, Floats]:
+    """When each candidate starts, how long it takes, and when it and all before it have ended."""
     lengths = queue.lengths(stage)
-    pool = queue.pool(stage, slice(None), stage.n, lengths)
-    stop, pick, _ = stage.choose(pool)
-    last = lengths.max(axis=1)
-    quorum = min(stage.finishers, stage.n) - 1
-    if quorum:
-        enough = np.partition(pool.end_ms, quorum)[:, quorum]
+    if stage.choices > 1:
+        lengths = lengths - queue.verifying[:, : stage.draws]
+        for request in _requests(stage):
+            lengths[:, request] = lengths[:, request].max(axis=1, keepdims=True)
+        lengths += queue.verifying[:, : stage.draws]
+    if _has_fixed_batches(stage):
+        start = _batch_starts(stage, lengths)
     else:
-        enough = np.fmin.reduce(pool.end_ms, axis=1)
-    finish = np.where(stop, np.minimum(enough, last), last)
-    ended = np.where(finish < last, 0, stage.n)
-    over = hands_over(stage, stop & (pick != ABSTAIN), ended)
-    start = np.broadcast_to(0.0, lengths.shape)
-    return Run(pick, np.full(len(pick), stage.n), over, start, finish, lengths)
+        start = np.zeros(lengths.shape)
+        if (topped_up := np.flatnonzero(drawn > stage.opening)).size:
+            start[topped_up] = simulate(stage, queue.of_rows(topped_up)).start
+    reach = drawn.max()
+    return start, lengths, np.maximum.accumulate(start[:, :reach] + lengths[:, :reach], axis=1)
 
 
-def _batch_starts(stage: Policy, queue: Queue) -> Floats:
+def _requests(stage: Policy) -> Iterator[list[int]]:
+    """Of a stage with fixed batches."""
+    for first in range(0, stage.draws, stage.opening):
+        yield from requests(stage, range(first, min(first + stage.opening, stage.draws)))
+
+
+def _batch_starts(stage: Policy, lengths: Floats) -> Floats:
     """When each candidate is launched, if each batch waits for the slowest of the one before."""
-    lengths = queue.lengths(stage)
-    if stage.opening == stage.draws:
-        return np.broadcast_to(0.0, lengths.shape)
     together = stage.opening
-    longest = lengths
-    if together > 1:
-        longest = np.maximum.reduceat(lengths, np.arange(0, stage.draws, together), axis=1)
+    if together == stage.draws:
+        return np.broadcast_to(0.0, lengths.shape)
+    longest = np.maximum.reduceat(lengths, np.arange(0, stage.draws, together), axis=1)
     starts = np.zeros_like(longest)
     np.cumsum(longest[:, :-1], axis=1, out=starts[:, 1:])
     return starts.repeat(together, axis=1)[:, : stage.draws]
@@ -126,7 +119,10 @@ def _by_asking(stages: Sequence[Policy], queue: Queue) -> _Selections:
     """Ask the rule after each batch, about the rows that have not stopped."""
     largest, size = stages[-1], len(queue.rows)
     every = 1 if largest.definition.eager else largest.batch
-    end = _batch_starts(largest, queue) + queue.lengths(largest) if reads_times(largest) else None
+    end = None
+    if reads_times(largest):
+        lengths = queue.lengths(largest)
+        end = _batch_starts(largest, lengths) + lengths
     pick, drawn, stop = np.full(size, ABSTAIN), np.zeros(size, np.int64), np.zeros(size, bool)
     active, asked_at = queue.rows, 0
     for stage in stages:
@@ -147,6 +143,7 @@ def _by_asking_each(stages: Sequence[Policy], queue: Queue) -> _Selections:
 
 
 def _by_counts(stages: Sequence[Policy], queue: Queue) -> _Selections:
+    """Read the running tally, and stop where the rule lacks no more votes, if it ever stops."""
     largest = stages[-1]
     on_evidence = _first_stop(largest, queue, queue.rows, 0, NO_LIMIT)
     for stage in stages:
@@ -166,9 +163,8 @@ def _first_stop(stage: Policy, queue: Queue, rows: Ints, after: int, budget: int
     Most rows stop early, so it looks along ever longer stretches at those that are left.
     """
     lacks, tally = stage.definition.lacks, queue.tally
-    assert lacks is not None
     stop_at, left = np.full(len(rows), NO_LIMIT), np.arange(len(rows))
-    while left.size and after < stage.n:
+    while lacks is not None and left.size and after < stage.n:
         until = min(max(2 * after, _FIRST_STRETCH), stage.n)
         leader = tally.leader[after:until].take(rows[left], axis=1)
         runner_up = tally.runner_up[after:until].take(rows[left], axis=1)
@@ -178,43 +174,3 @@ def _first_stop(stage: Policy, queue: Queue, rows: Ints, after: int, budget: int
         stop_at[left[stopped]] = after + 1 + stops[:, stopped].argmax(axis=0)
         left, after = left[~stopped], until
     return stop_at
-
-
-def _vote(stages: Sequence[Policy], queue: Queue) -> _Selections:
-    for stage in stages:
-        yield _of_all(queue.tally.pick(stage.n), stage)
-
-
-def _window_vote(stages: Sequence[Policy], queue: Queue) -> _Selections:
-    stop_at, pick = rules.first_unanimous(queue.answer[:, : stages[-1].n], stages[-1].window)
-    for stage in stages:
-        stopped = (stop_at > 0) & (stop_at <= stage.n)
-        picks = np.where(stopped, pick, queue.tally.pick(stage.n))
-        yield picks, np.where(stopped, stop_at, stage.n), stopped
-
-
-def _first_passing(stages: Sequence[Policy], queue: Queue) -> _Selections:
-    pick = earliest(queue.score[:, : stages[-1].n] >= stages[-1].threshold)
-    for stage in stages:
-        stopped = (pick != ABSTAIN) & (pick < stage.n)
-        yield np.where(stopped, pick, ABSTAIN), np.where(stopped, pick + 1, stage.n), stopped
-
-
-def _by_weights(stages: Sequence[Policy], queue: Queue) -> _Selections:
-    picks = heaviest(queue.ballots, [stage.n for stage in stages], stages[-1].score_temperature)
-    for stage, pick in zip(stages, picks, strict=True):
-        yield _of_all(pick, stage)
-
-
-def _of_all(pick: Ints, stage: Policy) -> tuple[Ints, Ints, Flags]:
-    """The selection of a rule that never stops."""
-    return pick, np.full(len(pick), stage.n), np.zeros(len(pick), bool)
-
-
-_OWN_PATHS: Final[dict[object, Callable[[Sequence[Policy], Queue], _Selections]]] = {
-    rules.vote: _vote,
-    rules.window_vote: _window_vote,
-    rules.first_passing: _first_passing,
-    rules.weighted_vote: _by_weights,
-    rules.softmax_vote: _by_weights,
-}

@@ -17,7 +17,8 @@ from runoff_replay.engine.as_ran import as_ran
 from runoff_replay.engine.block import Shuffle, block_of
 from runoff_replay.engine.orders import ROWS_WANTED, order_count
 from runoff_replay.engine.performance import BY_TASK, NOT_PLAYED, Performance, evaluate
-from runoff_replay.policies.policy import Policy, deepest
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.schedule import deepest
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.workers import spread
 

@@ -1,7 +1,6 @@
 """The policy: one value that replay, live runs and the server share."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,13 +8,12 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-import numpy as np
 
-from runoff_replay.arrays import Ints
 from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
+from runoff_replay.policies.schedule import Schedule
 from runoff_replay.policies.settings import (
     AnyRule,
     check_stage_count,
@@ -30,12 +28,11 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import as_path
 from runoff_traces.format import policy_text
 
-NO_LIMIT: Final = 2**30  # What is still to come, for a stage that another one can take over from.
 _NO_SETUP: Final = Setup()
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Policy:
+class Policy(Schedule):
     """A rule, the most candidates that it may draw, and how it draws them.
 
     Args:
@@ -136,8 +133,16 @@ class Policy:
         """What its rule does, in words that follow "Draw 8 answers and"."""
         if not self.definition.says:
             return f"pick one by the rule {self.name}"
+        return self.filled_in(self.definition.says)
+
+    def filled_in(self, words: str) -> str:
+        """Some of its rule's words, with its own settings in place of their names."""
         score = "log probability" if self.score == "logprob" else self.score or "score"
-        return self.definition.says.format(score=score, **self.parameters)
+        return words.format(**self.parameters, score=score, n=f"{self.n:,}")
+
+    def follows(self, *rules: Rule) -> bool:
+        """Whether its rule is one of these built-in ones, whatever its parameters."""
+        return any(self.rule == rule.name for rule in rules)
 
     @cached_property
     def is_built_in(self) -> bool:
@@ -148,95 +153,15 @@ class Policy:
         return self.definition.needs_score
 
     @cached_property
-    def stages(self) -> tuple["Policy", ...]:
-        """This policy, and each one that may take over from it."""
-        if self.then is None:
-            return (self,)
-        return (self, *self.then.stages)
-
-    @cached_property
-    def needs_times(self) -> bool:
-        """Whether only real times, and no count of tokens, can say what it picks."""
-        timed_rule = any(stage.definition.needs_times for stage in self.stages)
-        return timed_rule or self.deadline_ms is not None
-
-    @cached_property
     def counts_votes_in_order(self) -> bool:
         """Whether its pick follows from the running count of votes alone, whoever ends first."""
-        counts_votes = self.name == "vote" or self.definition.lacks is not None
-        return counts_votes and not (self.then or self.spare or self.needs_times)
-
-    @cached_property
-    def all_arms(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(arm for stage in self.stages for arm in stage.arms))
-
-    @cached_property
-    def draws(self) -> int:
-        """The most candidates that this stage draws."""
-        return min(self.n, self.definition.most)
-
-    @cached_property
-    def most_drawn(self) -> int:
-        """The most candidates that the whole cascade draws."""
-        return sum(stage.draws for stage in self.stages)
-
-    @cached_property
-    def pool_sizes(self) -> dict[str | None, int]:
-        """How many candidates of each arm the whole cascade draws on. None is an only arm."""
-        if self.then is None:
-            return self.shares(self.n)
-        return dict(Counter(self.shares(self.draws)) + Counter(self.then.pool_sizes))
-
-    def shares(self, launches: int) -> dict[str | None, int]:
-        """How many of this stage's first launches go to each arm."""
-        shares: dict[str | None, int] = {}
-        turns = len(self.arms) or 1
-        for turn in range(min(launches, turns)):
-            arm = self.arm_at(turn)
-            shares[arm] = shares.get(arm, 0) + len(range(turn, launches, turns))
-        return shares
-
-    def arm_at(self, launch: int) -> str | None:
-        return self.arms[launch % len(self.arms)] if self.arms else None
-
-    @cached_property
-    def batch(self) -> int:
-        """The most candidates that this stage's rule is ever sure to need together."""
-        rule = self.definition
-        if rule.lacks is not None:
-            tied = np.arange(self.n // 2 + 1)  # It lacks the most when two answers are level.
-            lacking = rule.lacks(tied, tied, self.to_come(2 * tied), **self.parameters)
-            return int(np.minimum(lacking, self.n - 2 * tied).max())
-        batch = self.parameters.get(str(rule.batch), rule.batch)
-        return min(int(batch or self.n), self.draws)
-
-    @cached_property
-    def opening(self) -> int:
-        """How many candidates this stage launches at its start."""
-        needed, lacks = self.batch, self.definition.lacks
-        if lacks is not None:
-            none = np.zeros(1, np.int64)
-            needed = int(lacks(none, none, self.to_come(none), **self.parameters)[0])
-        return min(needed + self.spare, self.cap)
-
-    @cached_property
-    def cap(self) -> int:
-        return min(self.max_in_flight or self.draws, self.draws)
-
-    @cached_property
-    def fan_out(self) -> int:
-        """The most candidates that any of its stages has in flight together."""
-        return max(min(stage.batch + stage.spare, stage.cap) for stage in self.stages)
+        return self.definition.counts_votes and not (self.then or self.spare or self.needs_times)
 
     @property
     def fewest_useful(self) -> int:
         """The smallest n at which its rule differs from a simpler one."""
         fewest = self.definition.fewest
         return fewest(**self.parameters) if callable(fewest) else fewest
-
-    def to_come(self, ended: Ints) -> Ints:
-        """How many more candidates can end. Running out is no reason to keep a task from `then`."""
-        return (self.n if self.then is None else NO_LIMIT) - ended
 
     def choose(self, pool: Pool) -> Choice:
         """Ask the rule. Raises InputError if a user's rule picks what it may not."""
@@ -346,15 +271,6 @@ def as_policy(given: Policy | str | os.PathLike[str], rules: Iterable[AnyRule] =
 def parse_policy(content: bytes, place: str, rules: Iterable[AnyRule] = ()) -> Policy:
     """A policy from its JSON. Raises InputError if this release cannot run it."""
     return Policy.from_file(PolicyFile.parse(content, place), rules)
-
-
-def deepest(policies: Iterable[Policy]) -> dict[str | None, int]:
-    """For each arm, the most of its candidates that any of the policies draws on."""
-    depths: dict[str | None, int] = {}
-    for policy in policies:
-        for arm, size in policy.pool_sizes.items():
-            depths[arm] = max(size, depths.get(arm, 0))
-    return depths
 
 
 def _from_fields(fields: Any, rules: Iterable[AnyRule]) -> Policy:

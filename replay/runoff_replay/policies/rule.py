@@ -13,11 +13,13 @@ import numpy as np
 
 from runoff_replay.arrays import Floats, Ints
 from runoff_replay.policies.pool import ABSTAIN, Choice, Pool
+from runoff_replay.policies.words import Evidence, Reasons, Words
 from runoff_traces.base.errors import InputError
 
 Value: TypeAlias = bool | int | float | str
 
 MAX_N: Final = 100_000
+_NO_WORDS: Final = Words()
 # The settings that every policy has, and the other keys of its file. No parameter has these names.
 RESERVED: Final = frozenset(
     {"rule", "n", "score", "deadline_ms", "spare", "max_in_flight", "arms", "then", "setup"}
@@ -66,6 +68,7 @@ class Parameter:
         range: The numbers that it may have. None allows any number, flag or text.
         grid: The values that `decide` tries, or a function that makes them from the scores.
         required: Whether a policy must give it.
+        shown: The format of its value after a built-in rule's name, in a table.
     """
 
     name: str
@@ -73,6 +76,7 @@ class Parameter:
     range: Range | None = None
     grid: tuple[Value, ...] | Callable[[Floats], Iterable[Value]] = ()
     required: bool = False
+    shown: str = "{}"
 
     def checked(self, value: Any) -> Any:
         """The value as one that JSON can hold. Raises InputError if it is not allowed."""
@@ -111,6 +115,11 @@ class Rule:
         eager: Ask it whenever a candidate ends, so that it can stop and cancel the others. A
             candidate that ends is then replaced at once, and the batch stays in flight.
         says: What it does, in words that follow "Draw 8 answers and". Parameters go in braces.
+        words: What else it is called. Without them it goes by its name.
+        explain: A function that says why it picked as it did, given at least one candidate.
+        counts_votes: Whether it always picks the most common answer so far.
+        keeps_highest: Whether it picks the highest score that reaches its threshold, if it has
+            one. Its figures over all pools are then exact.
         lacks: For a rule that stops on vote counts alone, a function from the leader's votes,
             the runner-up's, `to_come` and the parameters to the votes that it still needs.
         most: The most candidates that it draws, whatever n is.
@@ -130,6 +139,10 @@ class Rule:
     _: KW_ONLY
     eager: bool = False
     says: str = ""
+    words: Words = _NO_WORDS
+    explain: Callable[[Evidence], Reasons] | None = None
+    counts_votes: bool = False
+    keeps_highest: bool = False
     lacks: Callable[..., Ints] | None = None
     most: int = MAX_N
     fewest: Callable[..., int] | int = 2

@@ -34,26 +34,14 @@ def step(policy: Policy, pool: Pool) -> Move:
     if policy.definition.eager:
         return eager_move(policy, policy.choose(pool), launched, flying)
     ended = np.where(flying > 0, pool.in_flight.argmax(axis=1), launched)
-    seen = whole_batches(policy, ended)
+    seen = np.where(ended == policy.draws, ended, ended - ended % policy.batch)  # Whole batches.
     stop, pick = np.zeros(tasks, bool), np.full(tasks, ABSTAIN)
     counts = set(seen.tolist())
     for count in counts - {0}:
         alike = slice(None) if len(counts) == 1 else np.flatnonzero(seen == count)
         stop[alike], pick[alike], _ = policy.choose(pool.part(alike, count))
-    return batch_move(policy, Choice(stop, pick), seen, launched, flying)
-
-
-def whole_batches(policy: Policy, ended: Ints) -> Ints:
-    """How many candidates a rule that is not eager sees, when the first so many have ended."""
-    seen: Ints = np.where(ended == policy.draws, ended, ended - ended % policy.batch)
-    return seen
-
-
-def batch_move(
-    policy: Policy, choice: Choice, seen: Ints, launched: Ints | int, flying: Ints
-) -> Move:
-    """Keep in flight the batch after those that the rule has seen."""
-    return _move(policy, choice, seen + policy.batch - launched, launched, flying)
+    # Keep in flight the batch after those that the rule has seen.
+    return _move(policy, Choice(stop, pick), seen + policy.batch - launched, launched, flying)
 
 
 def eager_move(policy: Policy, choice: Choice, launched: Ints | int, flying: Ints) -> Move:
@@ -75,6 +63,11 @@ def last_word(policy: Policy, pool: Pool) -> Ints:
 def hands_over(policy: Policy, settled: Flags, ended: Ints | int) -> Flags:
     """Whether `then` takes the task: all n have ended, and the rule was not satisfied."""
     return ~settled & (ended == policy.draws)
+
+
+def standing_pick(earlier: Ints, later: Ints, expired: Flags | bool) -> Ints:
+    """A later stage's pick is the answer, unless the deadline left it without one."""
+    return np.where(expired & (later == ABSTAIN), earlier, later)
 
 
 def waits_for_all(policy: Policy) -> bool:

@@ -12,6 +12,7 @@ from runoff_replay.arrays import Flags, Floats
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.rules.best_of import PROXY
 from runoff_replay.stats.intervals import Difference, Interval, paired, share_interval
 from runoff_replay.trials.lineup import default_budgets
 from runoff_traces.base.errors import counted
@@ -60,7 +61,7 @@ def diagnose_score(task_set: TaskSet, name: str, n: int, sweep: Sweep) -> Verifi
     interval = share_interval(auc, clusters)
 
     budgets = [k for k in default_budgets(task_set) if k < n] + [n]
-    policies = [Policy("proxy", k, score=name) for k in budgets]
+    policies = [Policy(PROXY, k, score=name) for k in budgets]
     performances = list(replace(sweep, pools="all").performances(task_set, policies))
     curve = {k: found.correct for k, found in zip(budgets, performances, strict=True)}
     accuracy = {k: round(100 * float(correct.mean()), 2) for k, correct in curve.items()}

@@ -15,7 +15,8 @@ from runoff_replay.data.costs import Unit
 from runoff_replay.data.served import has_several_policies
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import PoolKind, Sweep
-from runoff_replay.policies.policy import Policy, deepest
+from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.schedule import deepest
 from runoff_replay.replaying.diagnose import Diagnosis, diagnose
 from runoff_replay.trials.lineup import Request, lineup
 from runoff_replay.trials.rows import Row, frame_of, row_findings, row_of

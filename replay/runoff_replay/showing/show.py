@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from decimal import Decimal
 from typing import Any
 
 import msgspec
 import polars as pl
 
-from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
 from runoff_replay.policies.policy import Policy, parse_policy
+from runoff_replay.policies.rules.best_of import PROXY
+from runoff_replay.policies.rules.votes import VOTE
 from runoff_replay.policies.settings import rule_for
+from runoff_replay.showing.candidates import ShownCandidate, candidates_of, labelled, spent_by
 from runoff_replay.showing.explain import Explanation, why_picked
-from runoff_traces.base.documents import Result, money_text
+from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding
 from runoff_traces.format.vocabulary import Role
@@ -50,26 +51,6 @@ class TaskList(Result):
         return {"source": self.source, "kind": self.kind, "tasks": self.tasks}
 
 
-class WholeCandidate(msgspec.Struct, frozen=True, kw_only=True):
-    """None is unknown, or was not kept. Tokens and cost cover its verifiers and retries too."""
-
-    candidate_id: str
-    arm: str | None
-    outcome: str
-    finish_reason: str | None
-    prompt: str | None = None
-    output: str | None = None
-    answer: str | None
-    error: str | None = None
-    correct: bool | None
-    scores: dict[str, float | None]
-    reasons: dict[str, str]
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cost_usd: str | None = None
-    duration_ms: float | None
-
-
 @dataclass(frozen=True)
 class WholeTask(Result):
     """One task with all its candidates, and what each policy picked among them and why."""
@@ -80,7 +61,7 @@ class WholeTask(Result):
     reference: str | None
     split: str | None
     metadata: dict[str, Any]
-    candidates: list[WholeCandidate]
+    candidates: list[ShownCandidate]
     picks: list[Explanation]
     recorded_pick: str | None  # What the live policy or the program picked at the time.
     findings: Sequence[Finding] = ()
@@ -98,7 +79,7 @@ def run_list(source: str, runs: Mapping[str, tuple[Recording, Tariff | None]]) -
         began = (
             datetime.fromtimestamp(began_ns // 10**9, UTC) if isinstance(began_ns, int) else None
         )
-        spent = _spent(recording.calls.with_columns(whole=0), tariff, "whole")
+        spent = spent_by(recording.calls.with_columns(whole=0), tariff, "whole")
         rows.append(
             {
                 "source": name,
@@ -116,7 +97,7 @@ def run_list(source: str, runs: Mapping[str, tuple[Recording, Tariff | None]]) -
 
 
 def task_list(recording: Recording, tariff: Tariff | None) -> TaskList:
-    candidates = _labelled(recording)
+    candidates = labelled(recording)
     counts = candidates.group_by("task").agg(
         candidates=pl.len(),
         labelled=pl.col("correct").count(),
@@ -131,7 +112,7 @@ def task_list(recording: Recording, tariff: Tariff | None) -> TaskList:
         .drop("answer_key")
     )
     tasks = recording.tasks.filter(IS_TASK).select("task", "task_id", "split", "group")
-    for more in (counts, commonest, _spent(recording.calls, tariff, "task")):
+    for more in (counts, commonest, spent_by(recording.calls, tariff, "task")):
         tasks = tasks.join(more, on="task", how="left", maintain_order="left")
     tasks = tasks.drop("task").with_columns(pl.col("candidates", "labelled").fill_null(0))
     origin = recording.origin
@@ -174,7 +155,7 @@ def whole_task(
         reference=texts.get("reference"),
         split=task["split"],
         metadata=msgspec.json.decode(task["metadata"] or "{}"),
-        candidates=list(_candidates(alone, content, tariff)),
+        candidates=candidates_of(alone, task_id, content, tariff),
         picks=picks,
         recorded_pick=task["pick"],
         findings=_findings(recording, tariff),
@@ -213,51 +194,8 @@ def _usual_policies(alone: Recording) -> Iterator[Policy]:
         with suppress(InputError):  # Its rule may be the user's own.
             yield parse_policy(document.encode(), alone.origin.name)
         return
-    for rule in ("vote", "proxy"):
+    for rule in (VOTE.name, PROXY.name):
         yield from (policy for policy in on_whole_pool(alone, task_id, rule) if policy.n > 1)
-
-
-def _candidates(
-    alone: Recording, content: Content, tariff: Tariff | None
-) -> Iterator[WholeCandidate]:
-    texts = content.candidates.drop("answer")
-    rows = (
-        _labelled(alone)
-        .join(texts, on=IDS, how="left", maintain_order="left")
-        .join(_spent(alone.calls, tariff, "launch"), "launch", "left", maintain_order="left")
-        .with_columns(duration_ms=pl.col("end_ms") - pl.col("start_ms"))
-    )
-    scores = alone.scores.select("candidate_id", "name", "score").rows_by_key("candidate_id")
-    reasons = content.reasons.drop("task_id").rows_by_key("candidate_id")
-    for row in rows.iter_rows(named=True):
-        row["scores"] = dict(scores.get(row["candidate_id"], ()))
-        row["reasons"] = dict(reasons.get(row["candidate_id"], ()))
-        yield msgspec.convert(row, WholeCandidate)
-
-
-def _labelled(recording: Recording) -> pl.DataFrame:
-    if recording.labels is None:
-        return recording.candidates.with_columns(correct=pl.lit(None, pl.Boolean))
-    return recording.candidates.join(recording.labels, on=IDS, how="left", maintain_order="left")
-
-
-def _spent(calls: pl.DataFrame, tariff: Tariff | None, by: str) -> pl.DataFrame:
-    """Tokens and dollars for each value of a column. A sum with an unknown part is null."""
-    counts = pl.col("input_tokens", "output_tokens")
-    sums = (
-        priced(calls, tariff)
-        .group_by(by)
-        .agg(
-            pl.when(counts.is_not_null().all()).then(counts.sum()),
-            units=pl.when(pl.col("cost_known").all()).then(pl.col("known_units").sum()),
-        )
-    )
-
-    def dollars(units: int | None) -> Decimal | None:
-        return tariff.usd(units) if tariff and units is not None else None
-
-    costs = pl.Series([money_text(dollars(units)) for units in sums["units"]], dtype=pl.String)
-    return sums.drop("units").with_columns(cost_usd=costs)
 
 
 def _findings(recording: Recording, tariff: Tariff | None) -> list[Finding]:

@@ -7,16 +7,19 @@ from typing import Any, Final
 
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.shortcuts import follows_the_clock
-from runoff_replay.policies.policy import Policy, deepest
+from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import RULES
+from runoff_replay.policies.rules.best_of import FIRST, PROXY
+from runoff_replay.policies.rules.votes import VOTE, WEIGHTED_VOTE
+from runoff_replay.policies.schedule import deepest
 from runoff_replay.policies.settings import AnyRule, checked, rule_for
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding, note, warning
 
 MAX_POLICIES: Final = 100_000
 _LAB_TOP_SCORE: Final = 100
-_PLAIN_RULES: Final = ("vote", "proxy", "weighted_vote", "first")  # A tie goes to the earlier.
+_PLAIN_RULES: Final = (VOTE, PROXY, WEIGHTED_VOTE, FIRST)  # A tie goes to the earlier.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -105,9 +108,9 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
 def plain_policies(task_set: TaskSet, scores: Sequence[str], n: int) -> list[Policy]:
     """The rules with nothing to tune, as far as the data supports them."""
     policies = []
-    for name in _PLAIN_RULES:
-        usable = task_set.scores_for(RULES[name], scores)
-        policies += [Policy(name, n, score=score) for score in usable]
+    for rule in _PLAIN_RULES:
+        usable = task_set.scores_for(rule, scores)
+        policies += [Policy(rule, n, score=score) for score in usable]
     return policies
 
 
@@ -223,15 +226,17 @@ def _idle_stages(policies: Sequence[Policy]) -> list[Finding]:
     if not names:
         return []
     said = f"{listed(names)} never stops by itself, so a cascade pays for it and always hands over."
-    fix = "Begin a cascade with lead_vote, proxy_threshold or first_passing."
+    stopping = ", ".join(rule.name for rule in RULES.values() if rule.can_settle)
+    fix = f"Begin a cascade with one of {stopping}."
     return [warning("idle_stage", said, len(names), names, fix)]
 
 
 def _require_lengths(task_set: TaskSet, policies: Sequence[Policy]) -> None:
     if task_set.has_times:
         return
-    if any(policy.needs_times for policy in policies):
-        raise InputError(f"{task_set.name}: holds no times, which deadlines and fastest need.")
+    for policy in policies:
+        if policy.needs_times:
+            raise InputError(f"{task_set.name}: holds no times, which {policy} needs.")
     if "output_tokens" not in task_set.candidates.spending.generation:
         for policy in policies:
             if follows_the_clock(policy):

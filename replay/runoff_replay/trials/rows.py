@@ -17,7 +17,8 @@ from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.engine.sweep import PoolKind
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.rules import PARAMETERS
+from runoff_replay.policies.rule import Rule
+from runoff_replay.policies.rules import PARAMETERS, RULES
 from runoff_replay.stats.intervals import Interval, in_percent, share_interval
 from runoff_traces.base.documents import money_text
 from runoff_traces.base.errors import counted
@@ -81,6 +82,16 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         if name in PARAMETERS or name in self.parameters:
             return self.parameters.get(name)
         raise AttributeError(name)
+
+    @property
+    def built_in(self) -> Rule | None:
+        """Its rule, unless that is the user's own."""
+        return RULES[self.policy].given(self.parameters) if self.policy in RULES else None
+
+    @property
+    def is_single(self) -> bool:
+        """Whether its rule draws one candidate, whatever n is."""
+        return self.built_in is not None and self.built_in.most == 1
 
     def document(self) -> dict[str, Any]:
         """Flat, with a key for each parameter, and each field of `latency` after `latency_`."""
