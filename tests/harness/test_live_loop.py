@@ -164,6 +164,7 @@ def test_every_fast_path_gives_what_the_simulator_does(monkeypatch, pools_kind):
     rng, task_set = random.Random(1), TaskSet.of(recording(pools_of(1, 12)))
     families = [random_policy(rng, *rule, stages) for rule in RULES for stages in (1, 1, 2)]
     families += [Policy(rule, 1, arms=ARMS[:2], **parameters) for rule, parameters in RULES]
+    families += [family.with_choices(3) for family in families[::2]]
     policies = [task_set.fit(family.with_n(n)) for family in families for n in (1, 2, 5, 18)]
     sweep = Sweep(pools_kind, rows_wanted=1)
     fast = list(sweep.performances(task_set, policies))

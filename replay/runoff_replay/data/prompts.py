@@ -102,7 +102,7 @@ class Prompts:
         return (
             calls.with_columns(
                 pool=self.pool[calls["row"].to_numpy()],
-                requests=pl.col("summed_requests").fill_null(1).sum().over("row"),
+                requests=pl.col("summed_requests").fill_null(1).clip(1).sum().over("row"),
             )
             .sort("pool", "row", "start_ms", maintain_order=True)
             .unique("row", keep="first", maintain_order=True)
