@@ -34,11 +34,13 @@ _LENGTH = re.compile(rb"content-length: *(\d+)", re.IGNORECASE)
 class Script:
     """How the server behaves."""
 
-    pool: str | None = None  # A candidate table. Without one, every reply is "42" in 20 tokens.
+    pool: str | None = None  # A candidate table. Without one, every reply is "42".
     tokens_a_second: float | None = 9000  # Of each reply. None answers at once.
     slots: int | None = None  # How many replies it writes at a time.
     queues: bool = False  # Whether a request without a slot waits, or is answered with 429.
     requests_a_minute: float | None = None  # Enforced by the second, with 429 and Retry-After.
+    input_tokens: int = INPUT_TOKENS
+    output_tokens: int = 20  # Of each choice, without a pool.
     reply: str = "The answer is \\boxed{ANSWER}."
 
 
@@ -123,8 +125,8 @@ class _Model:
         answer, tokens = self.candidate(body)
         self.busy += 1
         self.bill.requests += 1
-        self.bill.input_tokens += INPUT_TOKENS
-        self.bill.output_tokens += tokens
+        self.bill.input_tokens += self.script.input_tokens
+        self.bill.output_tokens += tokens * body.get("n", 1)
         self.bill.waited_s += time.monotonic() - arrived
         if self.script.tokens_a_second is None:
             self.finish(connection, body, answer, tokens)
@@ -135,7 +137,7 @@ class _Model:
 
     def candidate(self, body: dict[str, Any]) -> tuple[str, int]:
         if not self.pools:
-            return "42", 20
+            return "42", self.script.output_tokens
         content = body["messages"][-1]["content"]
         if not isinstance(content, str):
             content = "".join(part.get("text", "") for part in content)
@@ -156,18 +158,19 @@ class _Model:
         self.replies += 1
         self.bill.ended.append((time.monotonic(), tokens))
         text = self.script.reply.replace("ANSWER", answer) if answer else "I cannot tell."
-        message = {"role": "assistant", "content": text}
+        choice = {"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+        choices = [choice | {"index": index} for index in range(body.get("n", 1))]
         connection.send(
             {
                 "id": f"chatcmpl-{self.replies}",
                 "object": "chat.completion",
                 "created": 1,
                 "model": body["model"],
-                "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+                "choices": choices,
                 "usage": {
-                    "prompt_tokens": INPUT_TOKENS,
-                    "completion_tokens": tokens,
-                    "total_tokens": INPUT_TOKENS + tokens,
+                    "prompt_tokens": self.script.input_tokens,
+                    "completion_tokens": tokens * len(choices),
+                    "total_tokens": self.script.input_tokens + tokens * len(choices),
                 },
             }
         )

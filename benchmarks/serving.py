@@ -1,7 +1,9 @@
 """Requests a second through `runoff serve`, beside its_hub's gateway and LiteLLM's proxy.
 
 Each server is one process with its default settings, in front of the same upstream, which answers
-at once. Runoff records every call, and the others record nothing.
+at once. Runoff records every call and keeps metrics, and the others do neither.
+
+    python -m benchmarks.serving [ROUNDS]
 """
 
 import asyncio
@@ -16,12 +18,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx2
 import psutil
 
+import runoff
 from benchmarks.load import http_request, read_message, status
 from benchmarks.measure import RUNOFF, header, peer, row
 from benchmarks.playback import Playing, Script, playing
@@ -87,9 +91,10 @@ def _answers(url: str) -> bool:
     return False
 
 
-def runoff_serve(upstream: Playing, n: int, folder: Path) -> Any:
-    command = [*RUNOFF, "serve", "-n", n, "--extract", "number", "--record", f"recording-{n}"]
-    return started([*command, "--base-url", upstream.base_url, "--model", MODEL], "/health", folder)
+def runoff_serve(upstream: Playing, n: int, folder: Path, choices: int = 1) -> Any:
+    options = f"-n {n} --choices {choices} --extract number --record recording-{choices}"
+    command = [*RUNOFF, "serve", *options.split(), "--base-url", upstream.base_url]
+    return started([*command, "--model", MODEL], "/health", folder)
 
 
 @contextmanager
@@ -128,31 +133,37 @@ async def _load(port: int, seconds: float) -> int:
     return sum(await asyncio.gather(*(client() for _ in range(CLIENTS))))
 
 
-def rate(server: Server, upstream: Playing, n: int, seconds: float = SECONDS) -> Rate:
+def rate(server: Server, upstream: Playing, calls: int, seconds: float = SECONDS) -> Rate:
     upstream.bill()
     start, cpu_before = time.perf_counter(), sum(server.process.cpu_times()[:2])
     answered = asyncio.run(_load(server.port, seconds))
     wall_s, cpu_s = time.perf_counter() - start, sum(server.process.cpu_times()[:2]) - cpu_before
-    if (asked := upstream.bill().requests) != n * answered:
-        sys.exit(f"{answered} requests for {n} candidates each made {asked} upstream calls.")
+    if (asked := upstream.bill().requests) != calls * answered:
+        sys.exit(f"{answered} requests made {asked} upstream calls, and not {calls} each.")
     return Rate(answered / wall_s, 1000 * cpu_s / answered)
 
 
-def serving(options: object = None) -> None:
+def serving(options: object = None, rounds: int = ROUNDS) -> None:
     header("Work", "Against", "Theirs", "Runoff", "Requests a second", "CPU time", "Target")
     contests = [
-        ("A vote of 8", 8, "its_hub's gateway", its_hub, "2x"),
-        ("One candidate", 1, "LiteLLM's proxy", litellm, "10x"),
+        ("A vote of 8 with `--choices 8`", 8, 8, "its_hub's gateway", its_hub, "2x"),
+        ("A vote of 8 as 8 requests", 8, 1, "its_hub's gateway", its_hub, "1x"),
+        ("One candidate", 1, 1, "LiteLLM's proxy", litellm, "8x"),
     ]
-    for work, n, name, theirs, target in contests:
+    for work, n, choices, name, theirs, target in contests:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             upstream = stack.enter_context(playing(Script(tokens_a_second=None)))
-            servers = [stack.enter_context(s(upstream, n, folder)) for s in (theirs, runoff_serve)]
-            for server in servers:
-                rate(server, upstream, n, seconds=1)
-            rounds = [[rate(server, upstream, n) for server in servers] for _ in range(ROUNDS)]
-        other, ours = (_median(rates) for rates in zip(*rounds, strict=True))
+            servers = [
+                (stack.enter_context(theirs(upstream, n, folder)), n),
+                (stack.enter_context(runoff_serve(upstream, n, folder, choices)), n // choices),
+            ]
+            for server, calls in servers:
+                rate(server, upstream, calls, seconds=1)
+            rates = [
+                [rate(each, upstream, calls) for each, calls in servers] for _ in range(rounds)
+            ]
+        other, ours = map(_median, zip(*rates, strict=True))
         row(
             work,
             name,
@@ -162,6 +173,26 @@ def serving(options: object = None) -> None:
             f"{other.cpu_ms / ours.cpu_ms:.1f}x",
             target,
         )
+    print()
+    header("Work", "As 8 requests", "With `--choices 8`", "Share of the bill", "Target")
+    apart, together = _bill_usd(choices=1), _bill_usd(choices=8)
+    work = f"A vote of 8 by {MODEL}, with a prompt of 20,000 tokens and replies of 200"
+    row(work, f"${apart}", f"${together}", f"{together / apart:.1%}", "20%")
+
+
+def _bill_usd(choices: int) -> Decimal:
+    """By the ledger, at list prices, from an upstream that has no prompt cache."""
+    script = Script(tokens_a_second=None, input_tokens=20_000, output_tokens=200)
+    with tempfile.TemporaryDirectory() as name, playing(script) as upstream:
+        with runoff_serve(upstream, 8, Path(name), choices) as server:
+            body = {"messages": [{"role": "user", "content": "word " * 20_000}]}
+            url = f"http://127.0.0.1:{server.port}/v1/chat/completions"
+            httpx2.post(url, json=body, trust_env=False).raise_for_status()
+            totals = runoff.account(Path(name, f"recording-{choices}")).totals
+        bill = upstream.bill()
+    if (totals.input_tokens, totals.output_tokens) != (bill.input_tokens, bill.output_tokens):
+        sys.exit(f"The ledger has {totals}, and the upstream billed {bill}.")
+    return totals.known_cost_usd.normalize()
 
 
 def _median(rates: tuple[Rate, ...]) -> Rate:
@@ -169,4 +200,4 @@ def _median(rates: tuple[Rate, ...]) -> Rate:
 
 
 if __name__ == "__main__":
-    serving()
+    serving(rounds=int(sys.argv[1]) if sys.argv[1:] else ROUNDS)

@@ -98,7 +98,8 @@ def _settings(source: AnyEvaluation | None, options: ServeOptions) -> "Settings"
         options["policy"] or options["arms_file"] or (options["base_url"] and options["model"])
     ):
         raise InputError("Give both `base_url` and `model`, the model to draw from.")
-    evaluation = evaluation_of(only(EndpointOptions, options), policy, make=chat_evaluation)
+    make = partial(chat_evaluation, has_own_answers=bool(own and (own.extract or own.vote_key)))
+    evaluation = evaluation_of(only(EndpointOptions, options), policy, make=make)
     if own:
         evaluation = with_functions(evaluation, own)
     if options["n"] and evaluation.arms:

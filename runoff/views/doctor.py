@@ -6,6 +6,11 @@ from runoff.views.model import Block, Headline, Table, view
 from runoff_harness.endpoint.doctor import Checkup
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
+_CHOICES = {
+    True: "It can do `choices`, so candidates that start together can pay for their prompt once.",
+    False: "Do not use `choices` with it.",
+    None: "These requests could not tell whether it can do `choices`.",
+}
 
 
 @view.register
@@ -19,6 +24,7 @@ def checkup_view(checkup: Checkup) -> Iterator[Block]:
         for name, finding in checkup.checks.items()
     ]
     yield Table(("check", "works", "found"), rows, text_columns=3)
+    yield _CHOICES[checkup.checks["several_choices"].ok]
     known = checkup.requests - checkup.unknown_usage_requests
     yield (
         f"{known} of {checkup.requests} requests reported usage: {checkup.input_tokens:,} input "

@@ -198,6 +198,32 @@ def test_a_model_can_be_looked_up(upstream):
             client.models.retrieve("other")
 
 
+@pytest.mark.parametrize(("kind", "pick"), [("json_object", 1), ("json_schema", 1), ("text", 0)])
+def test_json_replies_that_are_equal_as_values_vote_together(upstream, kind, pick):
+    texts = [
+        '{"city": "oslo", "n": 2}',
+        '{"n":2,"city":"Oslo"}',
+        '```json\n{"city": "Oslo",\n "n": 2.0}\n```',
+    ]
+    upstream.script = by_seed(*map(Reply, texts))
+    with serving(upstream, n=3, seed=0) as served:
+        reply = served.chat(response_format={"type": kind}).json()
+    assert reply["choices"][0]["message"]["content"] == texts[pick]
+
+
+@pytest.mark.parametrize(("choices", "asked"), [(8, [5]), (2, [1, 2, 2])])
+def test_with_choices_the_prompt_is_paid_for_once_a_request(upstream, choices, asked):
+    upstream.script = lambda body: Reply()
+    upstream.requests.clear()
+    with serving(upstream, n=5, choices=choices) as served:
+        response, total = served.chat(), served.metrics()
+
+    assert sorted(request.body.get("n", 1) for request in upstream.requests) == asked
+    assert response.headers["x-runoff-draws"] == "5"
+    assert response.json()["usage"]["prompt_tokens"] == upstream.bill[0]
+    assert total("gen_ai_client_operation_duration_seconds_count") == len(asked)
+
+
 def text(words):
     return {"type": "text", "text": words}
 

@@ -1,6 +1,7 @@
 """Find out what an endpoint really reports, from a few small requests."""
 
 import datetime
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Final
@@ -95,15 +96,15 @@ class _Examination:
             return Capability(False, f"n={_CHOICES} gave {counted(len(choices), 'choice')}")
         if usage.output_tokens is None:
             return Capability(False, "no usage")
+        if (usage.input_tokens or 0) >= 2 * (self.usages[0].input_tokens or math.inf):
+            return Capability(False, "charges for the prompt once for each choice")
         at_limit = sum(choice.finish_reason == "length" for choice in choices)
         if usage.output_tokens > _LIMIT and usage.output_tokens >= at_limit * _LIMIT:
             return Capability(True, f"{usage.output_tokens} output tokens for {_CHOICES} choices")
         if at_limit < 2:
             return Capability(None, "the choices were too short to tell")
         made = f"{at_limit * _LIMIT}{' or more' if at_limit < _CHOICES else ''}"
-        return Capability(
-            False, f"reports {usage.output_tokens} of {made} output tokens; avoid n>1"
-        )
+        return Capability(False, f"reports only {usage.output_tokens} of {made} output tokens")
 
     async def structured_output(self) -> Capability:
         shaped = response_format(_Colour)

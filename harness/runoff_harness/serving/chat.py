@@ -1,16 +1,14 @@
 """A client's chat request as a task, and the evaluation that passes it on to the model."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, NamedTuple
 
 import msgspec
 
-from runoff_harness.answers.errors import UnusableReply
+from runoff_harness.answers import extractors
 from runoff_harness.answers.method import Method
 from runoff_harness.endpoint.client import Endpoint, checked_settings
 from runoff_harness.endpoint.completion import completion_of
@@ -19,6 +17,7 @@ from runoff_harness.endpoint.prompts import Template
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.serving.api_errors import ApiError
 from runoff_harness.serving.questions import in_template
+from runoff_harness.serving.tool_calls import tool_calls_of
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import Limits, limits_of
 from runoff_harness.usage.call import Call
@@ -136,12 +135,15 @@ def chat_evaluation(
     system: str | None = None,
     prompt: Template | None = None,
     method: Method,
+    has_own_answers: bool = False,
 ) -> Evaluation:
     """Pass each ChatTask on to `endpoint`, whose settings fill in what the client left out.
 
-    `system` goes before the client's messages, and `prompt` around its last question.
+    `system` goes before the client's messages, and `prompt` around its last question. Unless the
+    user's code `has_own_answers`, whole replies in a JSON format vote by their values.
     """
     most_tokens = next(filter(None, map(endpoint.settings.get, _TOKEN_LIMITS)), None)
+    votes_whole_text = method.extract is extractors.whole_text and not has_own_answers
 
     def prepare(task: Any) -> _Prepared:
         messages = in_template(task, prompt) if prompt else task.input
@@ -170,8 +172,11 @@ def chat_evaluation(
         completion = completion_of(reply)
         if endpoint.settings.get("logprobs"):
             call.score(completion.mean_logprob, name="logprob")
-        if tool_calls := _tool_calls(reply):
+        if tool_calls := tool_calls_of(reply):
             call.answer(tool_calls, key=tool_calls, private=True)
+        elif votes_whole_text and _asks_for_json(body):
+            value = extractors.json(completion.text)
+            call.answer(value or completion.text, key=value, private=True)
         output = ReplyText(tool_calls or completion.text)
         output.whole = reply
         return output
@@ -184,52 +189,13 @@ def chat_evaluation(
     )
 
 
+def _asks_for_json(body: Mapping[str, Any]) -> bool:
+    asked = body.get("response_format")
+    return isinstance(asked, dict) and asked.get("type") in ("json_object", "json_schema")
+
+
 def _capped(settings: Mapping[str, Any], most: int, own: Mapping[str, Any]) -> dict[str, Any]:
     """A client can lower the server's token limit and not raise it. It keeps the server's name."""
     limit = min(most, *(settings.get(name, most) for name in _TOKEN_LIMITS))
     own_name = next(name for name in _TOKEN_LIMITS if own.get(name))
     return dict(settings) | dict.fromkeys(_TOKEN_LIMITS) | {own_name: limit}
-
-
-class _Called(msgspec.Struct):
-    name: str | None = None
-    arguments: Any = None
-    input: Any = None  # A custom tool takes text in place of arguments.
-
-
-class _ToolCall(msgspec.Struct):
-    function: _Called | None = None
-    custom: _Called | None = None
-
-
-class _Calling(msgspec.Struct):
-    tool_calls: list[_ToolCall] | None = None
-    function_call: _Called | None = None
-
-
-def _tool_calls(reply: Mapping[str, Any]) -> str | None:
-    """The calls as text that is equal where their names and arguments are, in whatever order."""
-    fields = reply["choices"][0].get("message") or {}
-    if not (fields.get("tool_calls") or fields.get("function_call")):
-        return None
-    try:
-        message = msgspec.convert(fields, _Calling)
-    except msgspec.ValidationError as error:
-        raise UnusableReply(f"The reply's tool calls are malformed: {error}.") from None
-    called = [call.function or call.custom for call in message.tool_calls or ()]
-    texts = sorted(_canonical(each) for each in [*called, message.function_call] if each)
-    return f"[{', '.join(texts)}]" if texts else None
-
-
-def _canonical(called: _Called) -> str:
-    arguments = called.arguments or called.input or {}
-    if isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):  # Arguments that are not JSON vote as text.
-            arguments = json.loads(arguments, parse_float=_number)
-    return json.dumps({"name": called.name, "arguments": arguments}, sort_keys=True)
-
-
-def _number(text: str) -> float:
-    """JSON has one kind of number, so 2.0 is 2."""
-    number = float(text)
-    return int(number) if number.is_integer() else number

@@ -44,7 +44,9 @@ class _HttpTask(ServedTask):
     def add_calls(self, calls: Iterable[ModelCall]) -> None:
         calls = list(calls)
         super().add_calls(calls)
-        self.monitor.note(*map(Called.of, calls))
+        # The other choices of a reply are no further calls.
+        if sent := [call for call in calls if not (call.reply and call.reply.shared)]:
+            self.monitor.note(*map(Called.of, sent))
 
     def end(self, outcome: Outcome, end_ns: int | None = None) -> None:
         self.attributes |= _HTTP

@@ -36,6 +36,8 @@ def test_an_honest_endpoint_passes_and_the_tokens_are_its_bill(cli):
         ("logprobs", {"logprobs": None}, {"logprobs": False}),
         ("logprobs", {"status": 400}, {"logprobs": False}),
         ("logprobs", {"status": 429}, {"logprobs": None}),
+        ("n", {"input_tokens": 30}, {"several_choices": False}),
+        ("n", {"status": 400}, {"several_choices": False}),
         ("n", {"output_tokens": 16}, {"several_choices": False}),
         ("n", {"output_tokens": 6, "finish_reason": "stop"}, {"several_choices": None}),
         ("response_format", {"content": "Red!"}, {"structured_output": False}),
@@ -45,6 +47,14 @@ def test_each_fault_is_found_and_no_other(when, fault, expected):
     assert (
         failing(lambda body: replace(honest(body), **(fault if when in body else {}))) == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("status", "said"), [(200, "It can do --choices"), (400, "Do not use --choices")]
+)
+def test_it_says_whether_to_use_choices(cli, status, said):
+    with ModelStub(lambda b: replace(honest(b), status=status if "n" in b else 200)) as stub:
+        assert said in cli("doctor", "--base-url", stub.base_url, "--model", "m").out
 
 
 def test_the_first_line_says_whether_calls_can_be_costed(cli):
