@@ -1,13 +1,15 @@
-"""Where spans are to go: the URL in `otlp`, or else the standard environment variables."""
+"""Where spans and metrics go: the URL in `otlp`, or else the standard environment variables."""
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Final, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.log import Log
+
+Signal = Literal["traces", "metrics"]
 
 _TRACES_PATH: Final = "/v1/traces"
 _GRPC_PORT: Final = 4317
@@ -18,6 +20,7 @@ _GRPC_SCHEMES: Final = {"grpc": "http", "grpcs": "https"}
 class Destination:
     protocol: Literal["http", "grpc"]
     url: SplitResult  # With the scheme http or https, for either protocol.
+    given: str | None = field(default=None, compare=False)  # None if a variable named it.
 
     def __str__(self) -> str:
         """The address as `otlp` takes it, less a password or query, which may hold a key."""
@@ -27,29 +30,35 @@ class Destination:
     __repr__ = __str__
 
 
-def find_destination(url: str | None) -> Destination | None:
+def find_destination(url: str | None, signal: Signal = "traces") -> Destination | None:
     """The destination that was asked for, if any. Raises InputError for an unusable address."""
     if url is not None:
-        return _parse("`otlp`", url, is_base=True)
-    exporters = (_variable("OTEL_TRACES_EXPORTER") or "otlp").lower().replace(",", " ").split()
-    if "otlp" not in exporters or _variable("OTEL_SDK_DISABLED").lower() == "true":
+        return replace(_parse("`otlp`", url, signal, is_base=True), given=url)
+    if not is_exported(signal):
         return None
-    name, address = setting("ENDPOINT")
-    # The specification has the variable for traces used as it is, with no path added.
-    return _parse(name, address, is_base="TRACES" not in name) if address else None
+    name, address = setting("ENDPOINT", signal)
+    # The specification has a signal's own variable used as it is, with no path added.
+    return _parse(name, address, signal, is_base=signal.upper() not in name) if address else None
 
 
-def setting(suffix: str) -> tuple[str, str]:
-    """The name and value of the standard variable in force: that for traces, or the general one."""
-    name = f"OTEL_EXPORTER_OTLP_TRACES_{suffix}"
+def is_exported(signal: Signal) -> bool:
+    """Whether the standard variables allow a signal to go by OTLP."""
+    exporters = _variable(f"OTEL_{signal.upper()}_EXPORTER").lower() or "otlp"
+    is_disabled = _variable("OTEL_SDK_DISABLED").lower() == "true"
+    return "otlp" in exporters.replace(",", " ").split() and not is_disabled
+
+
+def setting(suffix: str, signal: Signal = "traces") -> tuple[str, str]:
+    """The name and value of the standard variable in force: the signal's, or the general one."""
+    name = f"OTEL_EXPORTER_OTLP_{signal.upper()}_{suffix}"
     if not _variable(name):
         name = f"OTEL_EXPORTER_OTLP_{suffix}"
     return name, _variable(name)
 
 
-def choice(suffix: str, allowed: Collection[str]) -> str | None:
+def choice(suffix: str, allowed: Collection[str], signal: Signal = "traces") -> str | None:
     """A standard variable's word. The specification has any other ignored, with a warning."""
-    name, word = setting(suffix)
+    name, word = setting(suffix, signal)
     if word.lower() in allowed:
         return word.lower()
     if word:
@@ -61,11 +70,11 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _parse(place: str, address: str, *, is_base: bool) -> Destination:
+def _parse(place: str, address: str, signal: Signal, *, is_base: bool) -> Destination:
     address = address.strip()
-    protocol = choice("PROTOCOL", ("grpc", "http/protobuf", "http/json"))
+    protocol = choice("PROTOCOL", ("grpc", "http/protobuf", "http/json"), signal)
     if "://" not in address and _means_grpc(protocol, address):
-        is_insecure = choice("INSECURE", ("true", "false")) == "true"
+        is_insecure = choice("INSECURE", ("true", "false"), signal) == "true"
         address = f"{'grpc' if is_insecure else 'grpcs'}://{address}"
     try:
         url = urlsplit(address)
@@ -86,7 +95,7 @@ def _parse(place: str, address: str, *, is_base: bool) -> Destination:
             host = f"{host}:{_GRPC_PORT}"
         return Destination("grpc", SplitResult(scheme, host, "", "", ""))
     if is_base:
-        url = url._replace(path=path.removesuffix(_TRACES_PATH) + _TRACES_PATH)
+        url = url._replace(path=f"{path.removesuffix(_TRACES_PATH)}/v1/{signal}")
     return Destination("http", url)
 
 

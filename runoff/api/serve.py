@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 from urllib.parse import urlsplit
 
+from opentelemetry.sdk.metrics.export import MetricReader
+
 from runoff.api.without_code import evaluation_of
 from runoff.options.calling import harness_options
 from runoff.options.declare import only, with_options
 from runoff.options.endpoint import EndpointOptions
 from runoff.options.rotation import rotation_of
 from runoff.options.serve import ServeOptions
+from runoff_exporters.destination import Destination
+from runoff_exporters.metrics import otlp_readers
 from runoff_harness.endpoint.address import is_loopback
 from runoff_harness.serving.chat import chat_evaluation
 from runoff_harness.serving.with_eval_file import with_functions
@@ -52,7 +56,7 @@ def serve(evaluation: AnyEvaluation | None = None, **options: Unpack[ServeOption
     with (
         server.listen(options["host"], options["port"]) as listener,
         logs.libraries_logged(settings.log_format),
-        monitor.monitoring([]) as watching,
+        monitor.monitoring(_metric_readers(options)) as watching,
     ):
         host, port = listener.getsockname()[:2]
         for arm in settings.evaluation.prompts.values():
@@ -64,10 +68,18 @@ def serve(evaluation: AnyEvaluation | None = None, **options: Unpack[ServeOption
         else:
             # A worker that died has spent an unknown part of its budget, so it gets no other.
             replaces = options["max_cost"] is None
+            options["metric_readers"] = None  # They stay in this process.
             open_app = _sendable(partial(_open_app, evaluation, options))
             workers.Workers(open_app, listener, watching, log, replaces).run(
                 settings.workers, ready
             )
+
+
+def _metric_readers(options: ServeOptions) -> list[MetricReader]:
+    readers, url = list(options["metric_readers"] or ()), options["otlp"]
+    if isinstance(url, Destination):
+        url = url.given
+    return readers + otlp_readers(url) if url else readers
 
 
 def _open_app(evaluation: AnyEvaluation | None, options: ServeOptions, monitor: Any) -> Any:

@@ -30,7 +30,10 @@ def serve(
       runoff serve -n 8 --extract number --base-url http://127.0.0.1:8080/v1 \\
           --model smol --record runs/eval --keep-outputs
     """
+    from runoff_exporters.metrics import otlp_readers
     from runoff_traces.base.process import tuned_for_calls
 
+    if not getattr(options["otlp"], "given", None):  # Only a command reads the standard variables.
+        options["metric_readers"] = otlp_readers(None)
     with tuned_for_calls():
         runoff.serve(eval_file, **options)

@@ -10,6 +10,10 @@ from runoff.options.replay import ChoicesOptions
 from runoff.options.rotation import RotationOptions
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from opentelemetry.sdk.metrics.export import MetricReader
+
     from runoff_replay.policies.policy import Policy
 
 
@@ -44,7 +48,11 @@ class _Listening(TypedDict, total=False):
     ]
 
 
-class _Logging(TypedDict, total=False):
+class _Watching(TypedDict, total=False):
+    metric_readers: Annotated[
+        "Sequence[MetricReader] | None",
+        Flag("OpenTelemetry metric readers that also get the server's metrics.", kind=None),
+    ]
     log_format: Annotated[
         Literal["text", "json"],
         Flag("How each event is written to stderr.", None, Literal["text", "json"], default="text"),
@@ -69,7 +77,7 @@ class ServeOptions(
     _Policy,
     ChoicesOptions,
     _Listening,
-    _Logging,
+    _Watching,
     _Recording,
     RotationOptions,
     EndpointOptions,

@@ -3,15 +3,21 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import urlsplit
 
+import grpc
 import pytest
+from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import runoff
 from tests.harness.model_stub import ModelStub, Reply, in_turn
-from tests.serving.servers import eventually, serving
+from tests.serving.servers import eventually, serve_command, serving
 
 DOWN = Reply(status=503)
 
@@ -58,6 +64,83 @@ def test_the_metrics_add_up_to_the_ledger(upstream, tmp_path, prices):
     assert total("runoff_budget_left_usd") == pytest.approx(1 - float(ledger["upper_bound_usd"]))
     assert (total("runoff_draws_sum"), total("runoff_abstentions_total")) == (8, 1)
     assert total("gen_ai_server_request_duration_seconds_count") == 5
+
+
+@contextmanager
+def metrics_by_http(received):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if self.path == "/v1/metrics":
+                received.append(metrics_service_pb2.ExportMetricsServiceRequest.FromString(body))
+            self.send_response(200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server, ThreadPoolExecutor(1) as thread:
+        thread.submit(server.serve_forever, 0.01)
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def metrics_by_grpc(received):
+    class Service(metrics_service_pb2_grpc.MetricsServiceServicer):
+        def Export(self, request, context):
+            received.append(request)
+            return metrics_service_pb2.ExportMetricsServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    metrics_service_pb2_grpc.add_MetricsServiceServicer_to_server(Service(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        yield f"grpc://127.0.0.1:{port}"
+    finally:
+        server.stop(None)
+
+
+@pytest.mark.parametrize("receiver", [metrics_by_http, metrics_by_grpc])
+def test_the_metrics_go_over_otlp_and_the_last_are_sent_as_it_stops(upstream, receiver):
+    received = []
+    with receiver(received) as url, serving(upstream, n=2, otlp=url) as served:
+        served.chat()
+
+    [scope] = received[-1].resource_metrics[0].scope_metrics
+    metrics = {metric.name: metric for metric in scope.metrics}
+    tokens = metrics["gen_ai.client.token.usage"].histogram.data_points
+    assert sorted(point.sum for point in tokens) == sorted(upstream.bill)
+    assert metrics["runoff.requests"].sum.data_points[0].as_int == 1
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("variables", "exports"),
+    [
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "{}"}, 1),
+        ({"OTEL_EXPORTER_OTLP_METRICS_ENDPOINT": "{}/v1/metrics"}, 1),
+        ({"OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": "{}/v1/traces"}, 0),
+        ({"OTEL_EXPORTER_OTLP_ENDPOINT": "{}", "OTEL_METRICS_EXPORTER": "none"}, 0),
+    ],
+)
+def test_the_standard_variables_say_where_metrics_go(upstream, monkeypatch, variables, exports):
+    received = []
+    with metrics_by_http(received) as url:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value.format(url))
+        with serve_command("--base-url", upstream.base_url, "--model", "m", "-n", 1) as served:
+            served.chat()
+    assert len(received) == exports
+
+
+def test_a_program_can_read_the_metrics_itself(upstream):
+    reader = InMemoryMetricReader()
+    with serving(upstream, n=2, metric_readers=[reader]) as served:
+        served.chat()
+        [scope] = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    [draws] = [metric for metric in scope.metrics if metric.name == "runoff.draws"]
+    assert draws.data.data_points[0].sum == 2
 
 
 def test_the_queue_is_measured(upstream):
@@ -133,7 +216,7 @@ def test_a_requests_span_has_its_real_outcome(upstream, tmp_path, reply, status,
     [span] = root_spans(tmp_path / "live")
     attributes = span["attributes"]
     assert int(attributes["http.response.status_code"]) == status
-    assert attributes["runoff.outcome"] == outcome
+    assert (span["kind"], attributes["runoff.outcome"]) == (Span.SPAN_KIND_SERVER, outcome)
     assert (span.get("status", {}).get("code") == 2) is (status == 502)
     assert runoff.load(tmp_path / "live").tasks["whole"].all()
 

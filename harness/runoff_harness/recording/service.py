@@ -141,7 +141,7 @@ class _Parts:
         try:
             return self.rotate()
         except InputError as error:
-            writer = LosingWriter(service.pricing, Losses(service.log), error)
+            writer = LosingWriter(service.opening, service.pricing, Losses(service.log), error)
             writer.quality_scale = service.opening.quality_scale
             return self._begin(writer)
 

@@ -82,8 +82,10 @@ class LosingWriter(Writer):
 
     keeps_spans = True
 
-    def __init__(self, pricing: Pricing, losses: Losses, cause: InputError) -> None:
-        super().__init__(pricing)
+    def __init__(
+        self, opening: Opening, pricing: Pricing, losses: Losses, cause: InputError
+    ) -> None:
+        super().__init__(pricing, opening.listeners)
         self.losses, self._cause = losses, cause
 
     def mark(self, marker: Marker) -> None:

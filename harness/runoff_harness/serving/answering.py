@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-from opentelemetry.trace import SpanContext
+from opentelemetry.trace import SpanContext, SpanKind
 
 from runoff_accounting.prices import Prices, read_prices
 from runoff_harness.calling.budget import Budget, OverBudget
@@ -127,10 +127,11 @@ class ServedTask(TaskSpan):
     """
 
     followed: Followed
+    kind = SpanKind.INTERNAL
     is_pool = False  # It is recorded without its policy, so that any other can be replayed.
 
     def __init__(self, recorder: Recorder, job: Job, remote: SpanContext | None) -> None:
-        super().__init__(recorder, job.task, remote=remote)
+        super().__init__(recorder, job.task, remote=remote, kind=self.kind)
         self.job = job
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Final
 
-from opentelemetry.trace import SpanContext
+from opentelemetry.trace import SpanContext, SpanKind
 
 from runoff_harness.calling.budget import OverBudget
 from runoff_harness.calling.steps import Steps
@@ -38,6 +38,7 @@ Respond = Callable[[Served], Awaitable[None]]
 class _HttpTask(ServedTask):
     """A request's span, which ends as its response did."""
 
+    kind = SpanKind.SERVER
     monitor: Reporting
     served: Served | None = None
 
@@ -53,7 +54,7 @@ class _HttpTask(ServedTask):
         if served := self.served:
             self.attributes["http.response.status_code"] = served.status
             if served.has_failed:
-                outcome = Outcome.FAILED
+                outcome, self.error = Outcome.FAILED, f"the client got HTTP {served.status}"
                 self.attributes["error.type"] = str(served.status)
         elif outcome is Outcome.FAILED:
             self.attributes |= {"http.response.status_code": 500, "error.type": "500"}

@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -11,7 +12,7 @@ from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import Meter, Observation
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from prometheus_client import generate_latest
 
 from runoff_harness.serving.events import Called, Event, Load, Question, Responded
@@ -138,9 +139,8 @@ class Monitor:
 def monitoring(readers: Sequence[MetricReader]) -> Iterator[Monitor]:
     """A monitor whose metrics also go to these readers."""
     scraped = PrometheusMetricReader()
-    resource = Resource.create()
-    if str(resource.attributes["service.name"]).startswith("unknown_service"):
-        resource = resource.merge(Resource({"service.name": "runoff"}))
+    own = {"service.name": "runoff", "service.instance.id": str(uuid.uuid4())}
+    resource = Resource(own).merge(OTELResourceDetector().detect())
     provider = MeterProvider(
         [scraped, *readers], resource, AlwaysOffExemplarFilter(), shutdown_on_exit=False
     )
