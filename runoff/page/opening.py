@@ -12,7 +12,8 @@ from runoff.views.account import summary
 from runoff.views.decide import what_more_tasks_would_buy
 from runoff.views.model import Aside, Block
 from runoff.views.rows import cost_multiple, wait_multiple
-from runoff.views.wording import both, in_words, points, sentence
+from runoff.views.verdict import wording
+from runoff.views.wording import both, in_words, sentence
 from runoff_replay.data.costs import Unit
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
@@ -48,7 +49,7 @@ class Opening:
 def opening(parts: Parts) -> Opening:
     decision, subject, findings = parts.decision, parts.subject, _findings(parts)
     if decision and subject and parts.replay:
-        headline, standing = _verdict(decision, subject)
+        headline, standing = wording(decision)
         cards = _cards(subject.row, decision.cost_unit, decision) if decision.can_freeze else []
         return Opening(
             headline, standing, cards, list(_contenders(parts, decision, subject)), findings
@@ -78,44 +79,6 @@ def _findings(parts: Parts) -> list[Finding]:
             found.append(warning("judge_not_fit", said))
     found += (parts.decision or parts.replay or parts.ledger).findings
     return list(distinct(found))
-
-
-def _verdict(decision: Decision, subject: Subject) -> tuple[str, str]:
-    doing = in_words(subject.policy)
-    if decision.chosen is None:
-        return "No policy meets the limits.", f"The page shows the baseline, which is to {doing}."
-    if decision.verdict == "blocked":
-        standing = "Something is wrong with the data, and it could change the answer."
-        return "There is no verdict. Do not act on these figures.", standing
-    if decision.verdict == "contradicted":
-        standing = f"The choice was to {doing}, and it did clearly worse on the held-out tasks."
-        return "Do not use the policy that was chosen.", standing
-    if decision.verdict == "cannot certify":
-        standing = f"The best choice is to {doing}."
-        return "No policy could be shown to keep the limit on errors.", standing
-    if decision.too_few_tasks:
-        return "There are too few tasks to decide.", f"The best guess so far is to {doing}."
-    return f"{sentence(doing)}.", _standing(decision, subject)
-
-
-def _standing(decision: Decision, subject: Subject) -> str:
-    baseline = f"the baseline, which is to {in_words(decision.baseline.policy)}"
-    tolerance = points(decision.goal.tolerance, "percentage point")
-    if decision.certificate:
-        rate = text.percent(100 * decision.certificate.upper_bound)
-        return f"With 95% confidence, at most {rate} of the answers that it gives are wrong."
-    if subject.policy == decision.baseline.policy:
-        return (
-            "Nothing cheaper could be shown, with 95% confidence, to come within "
-            f"{tolerance} of its accuracy."
-        )
-    if decision.verdict == "ship":
-        return f"With 95% confidence, this is at most {tolerance} less accurate than {baseline}."
-    loses = "is" if decision.verdict == "worse" else "may be"
-    return (
-        f"This is the best within the limits that were set. It {loses} more than {tolerance} less "
-        f"accurate than {baseline}."
-    )
 
 
 def _cards(row: Row, unit: Unit, decision: Decision | None) -> list[Card]:

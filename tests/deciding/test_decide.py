@@ -7,17 +7,13 @@ import pytest
 
 import runoff
 from runoff import InputError, Policy
-from runoff.views.decide import verdict
+from runoff.views.decide import headline
 from runoff_replay.data.splits import ladder_parts
 from runoff_replay.data.task_set import TaskSet
 from runoff_traces.base.findings import blocking
 from runoff_traces.format.run_folder import Manifest, Plan
 from tests.deciding.tables import RIGHT, WRONG, candidate, repeated, votes, written
 from tests.replay.made import Candidate, random_pools, recording
-
-
-def headline(decision):
-    return " ".join(verdict(decision))
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +231,7 @@ def test_a_cascade_of_cheap_arms_is_chosen_over_the_best_arm(tmp_path):
     assert (decision.verdict, len(decision.arms)) == ("ship", 3)
     assert headline(decision).startswith(
         "Ship this: ask small-a and small-b, and use their answer if they agree; otherwise ask "
-        "large once, which gets"
+        "large once. It gets"
     )
     assert Policy.load(tmp_path / "policy.json") == decision.policy
 
