@@ -57,7 +57,13 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
     )
 
 
-def read_task_set(source: Source, options: ReadOptions, *, needs_labels: bool = True) -> TaskSet:
+def read_task_set(
+    source: Source,
+    options: ReadOptions,
+    *,
+    needs_labels: bool = True,
+    keeps_unlabelled: bool = False,
+) -> TaskSet:
     """The source's tasks, within `arms` and `labelled_only` where the command has those."""
     tasks = only(TaskOptions, options)
     recording = for_replay(load(source, **only(LoadOptions, options)))
@@ -68,6 +74,7 @@ def read_task_set(source: Source, options: ReadOptions, *, needs_labels: bool = 
         arms=as_list(tasks.get("arms")),
         labelled_only=tasks.get("labelled_only", False),
         needs_labels=needs_labels,
+        keeps_unlabelled=keeps_unlabelled,
     )
 
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Annotated, TypedDict
 
 from runoff.options.declare import Flag, switch
-from runoff.options.replay import ScoreOptions, SeedOptions, TaskSetOptions
+from runoff.options.replay import ChoicesOptions, ScoreOptions, SeedOptions, TaskSetOptions
 from runoff.options.values import deadlines, milliseconds
 
 
@@ -13,11 +13,22 @@ def _real_deadlines(flag: str, values: Iterable[str]) -> list[float]:
     return [ms for ms in deadlines(flag, values) if ms is not None]
 
 
-class GoalOptions(TypedDict, total=False):
+class ScoreMaxOptions(TypedDict, total=False):
+    score_max: Annotated[
+        float | None,
+        Flag("The highest score that the verifier can give. Best-of-n stops there.", "X", float),
+    ]
+
+
+class GoalOptions(ChoicesOptions, ScoreMaxOptions, total=False):
     tolerance: Annotated[
         float,
         Flag(
-            "Points of accuracy that may be lost against the baseline.", "POINTS", float, default=1
+            "Points that may be lost against the baseline: of accuracy, of agreement without "
+            "labels, or hundredths of the scale of quality.",
+            "POINTS",
+            float,
+            default=1,
         ),
     ]
     max_n: Annotated[int | None, Flag("The most candidates to draw for a task.", "N", int)]

@@ -6,9 +6,10 @@ from pathlib import Path
 from shlex import quote
 
 from runoff.views import rows, text
-from runoff.views.model import Aside, Block, Headline, NextStep, view
-from runoff.views.verdict import wording
-from runoff.views.wording import in_words, name_of, points, sentence
+from runoff.views.model import Aside, Block, Headline, NextStep, Table, view
+from runoff.views.verdict import result_of, wording
+from runoff.views.wording import both, in_words, name_of, points, sentence
+from runoff_replay.data.costs import Unit
 from runoff_replay.deciding.decision import Certificate, Contender, Decision
 from runoff_replay.policies.policy import Policy
 from runoff_replay.trials.rows import Row
@@ -18,31 +19,43 @@ _LONGEST_IN_HEADLINE = 45
 
 
 @view.register
-def decision_view(decision: Decision, frozen_in: Path | None = None) -> Iterator[Block]:
+def decision_view(
+    decision: Decision, frozen_in: Path | None = None, to_label: Path | None = None
+) -> Iterator[Block]:
     yield Headline(headline(decision))
     named = {
         "chosen": decision.chosen,
         "unproven": decision.unproven,
+        "best": decision.best,
         "baseline": decision.baseline,
         "single": decision.single,
     }
-    shown: dict[str, Row] = {}
+    shown: dict[str, Contender] = {}
     for name, contender in named.items():
-        if contender and contender.test not in shown.values():
-            shown[name] = contender.test
-    yield from rows.side_by_side(shown, decision.cost_unit)
+        if contender and contender not in shown.values():
+            shown[name] = contender
+    if decision.labelled.shows_accuracy:
+        yield from rows.side_by_side(
+            {name: one.test for name, one in shown.items()}, decision.cost_unit
+        )
+    else:
+        yield from _agreements(shown, decision.cost_unit)
     if decision.frozen and _is_long(decision.frozen.policy):
         yield f"As the commands take it: {decision.frozen.policy}"
+    if decision.frozen:
+        yield from later_stages(decision.frozen.policy, decision.frozen.test)
     if decision.certificate:
         yield _errors(decision.certificate)
     yield from what_more_tasks_would_buy(decision)
     yield Aside(how_it_was_chosen(decision))
+    if to_label is not None:
+        yield _what_to_label(decision, to_label)
     if frozen_in is None:
         return
     if not decision.can_freeze:
         yield f"Nothing was written to {frozen_in}."
         return
-    which = "The policy" if decision.frozen is decision.chosen else "The unproven policy"
+    which = "The policy" if decision.freezes == "chosen" else f"The {decision.freezes} policy"
     run = "runoff run" if decision.policy.setup.arms else "runoff run eval.py"
     command = f"{run} --tasks tasks.csv --policy {quote(str(frozen_in))}"
     yield NextStep(f"{which} is frozen in {frozen_in}. Run it live, with your own files", command)
@@ -67,10 +80,13 @@ def what_more_tasks_would_buy(
     if decision.chosen is None or failed is None:
         return
     if unproven is None:
-        if failed.points < -decision.goal.tolerance and not decision.forced_by:
+        if not decision.labelled.shows_accuracy:
+            yield "Labels may prove a cheaper policy. `runoff decide --to-label F.csv` says which."
+        elif failed.points < -decision.goal.tolerance and not decision.forced_by:
+            bound = "up to " if decision.reported_tasks.has_unknowns.any() else ""
             yield (
                 "More tasks are unlikely to prove anything cheaper. The safest cheaper policy, "
-                f"{named(failed.policy)}, was {points(round(-failed.points, 1))} below the "
+                f"{named(failed.policy)}, was {bound}{points(round(-failed.points, 1))} below the "
                 "baseline on the tasks that tested it."
             )
         return
@@ -86,6 +102,16 @@ def what_more_tasks_would_buy(
         yield f"About {tasks} should prove the next step down, {named(failed.policy)}."
 
 
+def later_stages(policy: Policy, row: Row) -> Iterator[str]:
+    """How often a cascade hands over."""
+    clauses = []
+    for stage, share in list(zip(policy.stages, row.stage_shares_pct or (), strict=False))[1:]:
+        doing = f"ask {both(list(stage.arms))}" if stage.arms else in_words(stage)
+        clauses.append(f"to {doing} on {text.percent(share)} of the tasks")
+    if clauses:
+        yield f"It goes on {both(clauses)}."
+
+
 def how_it_was_chosen(decision: Decision) -> str:
     tried = counted(decision.policies_tried, "policy", "policies")
     said = f"Ranked {tried} on {counted(decision.ordering_tasks, 'task')}"
@@ -96,6 +122,29 @@ def how_it_was_chosen(decision: Decision) -> str:
     if decision.split == "declared":
         return f"{said}. The table is from the {counted(reported, 'test task')}."
     return f"{said}. The table is from the {reported:,} held out by seed {decision.seed}."
+
+
+def _agreements(named: dict[str, Contender], unit: Unit) -> Iterator[Block]:
+    tests = [one.test for one in named.values()]
+    columns = rows.cost_column(tests, unit) | rows.time_column(tests)
+    cells = [
+        [name, rows.policy(one.test), text.percent(one.agreement_pct)]
+        + [cell(one.test) for cell in columns.values()]
+        for name, one in named.items()
+    ]
+    yield Table(["", "policy", "agrees", *columns], cells, text_columns=2)
+    yield from rows.legend(tests, unit)
+
+
+def _what_to_label(decision: Decision, path: Path) -> str:
+    wanted = decision.to_label
+    if wanted.is_empty():
+        return f"No label could prove anything more, so {path} asks for none."
+    return (
+        f"{path} lists {counted(wanted.height, 'answer')} to "
+        f"{counted(wanted['task_id'].n_unique(), 'task')}, the most useful first. Label as many "
+        "as you like, and decide again with the file as `labels`."
+    )
 
 
 def _described(policy: Policy) -> str:
@@ -112,14 +161,13 @@ def _spending(decision: Decision, chosen: Contender) -> str:
     baseline, single = decision.baseline, decision.single
     clauses = []
     if chosen.policy != baseline.policy:
-        # A sentence about the error rate has not named the baseline yet.
-        name = name_of(baseline.policy) if decision.certificate else "that"
+        name = name_of(baseline.policy)
         clauses.append(f"against {name}, {_spends(decision, chosen, baseline)}")
     if single.policy not in (chosen.policy, baseline.policy):
-        accuracy = text.percent(single.test.correct_per_task_pct)
-        clauses.append(
-            f"against a single answer, which gets {accuracy}, {_spends(decision, chosen, single)}"
-        )
+        name = "a single answer"
+        if decision.labelled.shows_accuracy:
+            name += f", which {result_of(decision, single)}"
+        clauses.append(f"against {name}, {_spends(decision, chosen, single)}")
     return sentence("; ".join(clauses)) + "." if clauses else ""
 
 

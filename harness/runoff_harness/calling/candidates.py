@@ -60,6 +60,7 @@ class Job(Struct):
     recorded_as: Task | None = None  # Where that differs, as a timing sample's id and split do.
     alone: bool = False  # Its candidates start together, and nothing else runs meanwhile.
     reference: Any = None
+    repeats: str | None = None  # The first task with the same content, if that is another.
     candidates: dict[int, Candidate] = field(default_factory=dict)  # By launch index.
     labelled: frozenset[str] = frozenset()
     failed_before: bool = False

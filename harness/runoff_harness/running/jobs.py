@@ -71,8 +71,11 @@ class Layout:
 
     def jobs(self) -> Iterator[Job]:
         own = islice(self._tasks, self.shard[0], None, self.shard[1])
+        repeats = self._tasks.repeated.get
         recorded = (
-            Job(task, self.n, self.fan_out, self.pool, reference=reference)
+            Job(
+                task, self.n, self.fan_out, self.pool, reference=reference, repeats=repeats(task.id)
+            )
             for task, reference in own
         )
         return chain(recorded, self._timing_samples() if self.timing_samples else ())

@@ -96,6 +96,8 @@ class Scheduler:
         task = job.recorded_as or job.task
         span = TaskSpan(self._recorder, task, rescoring=self._purpose == "rescore")
         span.attributes[v.PLANNED_TASKS] = self.monitor.planned_tasks
+        if job.repeats:
+            span.attributes[v.REPEATS] = job.repeats
         if job.candidates:  # Some of its cost is under an earlier span.
             span.cost_usd = None
         return span

@@ -32,9 +32,15 @@ class Draws(NamedTuple):
 
 
 class Candidates:
-    """Arrays with an entry for each row of the candidates table, each made on first use."""
+    """Arrays with an entry for each row of the candidates table, each made on first use.
 
-    def __init__(self, recording: Recording, tariff: Tariff | None) -> None:
+    Where the recording has stand-ins, `as_recorded` are the candidates without them.
+    """
+
+    def __init__(
+        self, recording: Recording, tariff: Tariff | None, as_recorded: "Candidates | None" = None
+    ) -> None:
+        self.as_recorded = as_recorded or self
         self.recording = recording
         self.tariff = tariff
         self.task = recording.candidates["task"].to_numpy()

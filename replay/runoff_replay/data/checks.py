@@ -53,9 +53,11 @@ def check_source(
         tally.unanswered = int(whole.sum() - answered.sum())
 
     labelled = (answered if has_answers else whole) & ~labels.missing & has_labels(recording)
-    right, wrong = labelled & labels.correct, labelled & ~labels.correct
-    tally.labelled, tally.correct = int(labelled.sum()), int((whole & labels.correct).sum())
-    tally.label_copies = [name for name in scores if _is_label(scores[name], right, wrong)]
+    right, wrong = labelled & labels.correct, labelled & (labels.quality == 0)
+    tally.labelled, tally.correct = int(labelled.sum()), int((whole & (labels.quality > 0)).sum())
+    tally.unlabelled = int((whole & labels.missing).sum())
+    quality = np.where(labelled, labels.quality, np.nan)
+    tally.label_copies = [name for name in scores if _is_label(scores[name], quality)]
 
     pool = task.astype(np.int64) * arms + arm
     columns = pool, drawn.answer, right, wrong, drawn.output_tokens
@@ -112,9 +114,12 @@ def _distinct(numbers: Ints) -> Ints:
     return pl.Series(numbers).unique().to_numpy()
 
 
-def _is_label(score: Floats, right: Flags, wrong: Flags) -> bool:
-    """Whether a score has one value on every right answer, and a lower one on every wrong one."""
-    high, low = (score[kind & ~np.isnan(score)] for kind in (right, wrong))
-    if not len(high) or not len(low):
+def _is_label(score: Floats, quality: Floats) -> bool:
+    """Whether a score is the label again, on some scale. Either may be NaN."""
+    known = ~np.isnan(score) & ~np.isnan(quality)
+    score, quality = score[known], quality[known]
+    if not len(score) or score.min() == score.max() or quality.min() == quality.max():
         return False
-    return bool(high.min() == high.max() > low.min() == low.max())
+    with np.errstate(over="ignore", invalid="ignore"):
+        scaled = (score - score.min()) / np.ptp(score)
+    return np.allclose(scaled, (quality - quality.min()) / np.ptp(quality), rtol=0, atol=1e-9)

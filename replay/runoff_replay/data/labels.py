@@ -1,5 +1,6 @@
 """Where labels meet candidates. Nothing that selects imports this module."""
 
+from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
@@ -16,6 +17,19 @@ if TYPE_CHECKING:  # Accounting reads labels too, and has no other need of NumPy
 # Of the tasks table: those whose answers count, and those of them that ran to their end.
 COUNTS = IS_TASK & pl.col("split").ne_missing(Split.TIMING.value)
 SCORED = pl.col("whole") & COUNTS
+
+
+class Labelled(StrEnum):
+    """How many of some tasks have a label for every answer."""
+
+    NONE = "none"  # There is no label at all.
+    SOME = "some"
+    MOST = "most"  # At least 95%.
+    ALL = "all"
+
+    @property
+    def shows_accuracy(self) -> bool:
+        return self in (Labelled.MOST, Labelled.ALL)
 
 
 class Labels(NamedTuple):

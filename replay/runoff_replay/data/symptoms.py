@@ -30,6 +30,7 @@ class Tally:
     unanswered: int = 0  # Ended in the normal way, and no answer was found in the output.
     empty: int = 0  # Those of them that are known to hold nothing but thinking, or nothing.
     labelled: int = 0
+    unlabelled: int = 0
     correct: int = 0
     pools: int = 0  # Only those with at least two answers are counted, here and below.
     scattered_pools: int = 0  # No two answers are the same.
@@ -69,8 +70,8 @@ def _failed(tally: Tally) -> Finding | None:
     make = blocking if tally.failed > _MOST * tally.candidates else warning
     return make(
         "many_calls_failed",
-        f"The generation failed for {_share(tally.failed, tally)}. Those count as wrong, so "
-        "accuracy here measures the service as well as the model.",
+        f"The generation failed for {_share(tally.failed, tally)}. The figures "
+        "describe the service as well as the model.",
         tally.failed,
         fix="`runoff account` lists the errors.",
     )
@@ -108,7 +109,7 @@ def _unanswered(tally: Tally) -> Finding | None:
 
 
 def _nothing_right(tally: Tally) -> Finding | None:
-    if tally.correct or not tally.labelled:
+    if tally.correct or not tally.labelled or tally.unlabelled > tally.labelled:
         return None
     return blocking(
         "nothing_right",
@@ -181,7 +182,7 @@ def _identical(tally: Tally) -> Finding | None:
 
 
 def _label_copies(tally: Tally) -> Iterator[Finding]:
-    if tally.labelled < _ENOUGH_CANDIDATES:
+    if tally.labelled < max(_ENOUGH_CANDIDATES, tally.unlabelled):
         return
     for name in tally.label_copies:
         said = f'The score "{name}" equals the label on every candidate'

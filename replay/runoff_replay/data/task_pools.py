@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Final, Self
 
 import numpy as np
 import polars as pl
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.candidates import QUESTION, Candidates
+from runoff_replay.data.labels import Labelled
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.format.vocabulary import Split
 from runoff_traces.tables.schema import task_values
+
+_FEW: Final = 0.05
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,27 @@ class TaskPools:
         if self.kept_arms:
             held &= np.isin(self.candidates.arm, [self.arm_number(arm) for arm in self.kept_arms])
         return held
+
+    def has_any(self, flags: Flags) -> Flags:
+        """For each task, whether a candidate of these arms has a flag."""
+        return np.isin(self.numbers, self.candidates.task[flags & self.holds()], kind="table")
+
+    @cached_property
+    def has_unknowns(self) -> Flags:
+        """For each task, whether an answer lacks its label, or a candidate or a score was lost."""
+        candidates = self.candidates
+        lost = [candidates.unknown(score) for score in (None, *candidates.score_names)]
+        return self.has_any(np.logical_or.reduce([candidates.labels.missing, *lost]))
+
+    @cached_property
+    def labelled(self) -> Labelled:
+        labels = self.candidates.labels
+        if not self.has_any(labels.given).any():
+            return Labelled.NONE
+        lacking = self.has_any(labels.missing).mean()
+        if lacking > _FEW:
+            return Labelled.SOME
+        return Labelled.MOST if lacking else Labelled.ALL
 
     def largest_n(self, arms: Sequence[str] = ()) -> int:
         """The most candidates that every task can give to a rotation over these arms."""

@@ -1,7 +1,7 @@
 """The tasks of a recording that can be replayed, and the policies that they can support."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Final
@@ -47,11 +47,12 @@ class TaskSet(TaskPools):
         arms: Sequence[str] = (),
         labelled_only: bool = False,
         needs_labels: bool = True,
+        keeps_unlabelled: bool = False,
     ) -> "TaskSet":
         """The tasks whose answers count. Raises InputError if there are none.
 
-        A few tasks that lack a label are left out, and any number with `labelled_only`. Unless it
-        `needs_labels`, a recording with no labels at all is taken, and nothing in it is correct.
+        Tasks that lack a label are left out with `labelled_only`. Otherwise a few are, unless it
+        `keeps_unlabelled`. Unless it `needs_labels`, a recording with no labels at all is taken.
         """
         name = recording.origin.name
         if recording.origin.not_replayable:
@@ -63,13 +64,20 @@ class TaskSet(TaskPools):
         if not len(task_set):
             raise InputError(f"{name}: no task ran to its end. Finish the run with `resume=True`.")
         if candidates.has_labels:
+            if keeps_unlabelled and not labelled_only:
+                return task_set
             return task_set._labelled(however_few=labelled_only)
         if needs_labels:
-            for found in blockers(candidates.suspicions(None)):
-                if found.code in _NOTHING_TO_LABEL:
-                    raise InputError(f"{name}: has no labels. {found}")
-            require_labels(recording)
+            task_set.require_labels()
         return task_set
+
+    def require_labels(self) -> None:
+        """Raises InputError if there are none, with the likely cause."""
+        if not self.has_labels:
+            for found in blockers(self.candidates.as_recorded.suspicions(None)):
+                if found.code in _NOTHING_TO_LABEL:
+                    raise InputError(f"{self.name}: has no labels. {found}")
+            require_labels(self.candidates.recording)
 
     @property
     def promised_size(self) -> int:
@@ -165,14 +173,46 @@ class TaskSet(TaskPools):
         """What a reader of any figure has to know. `scores` are those in use, if not all are."""
         recording, tariff = self.candidates.recording, self.candidates.tariff
         found = list(recording.origin.findings)
-        if len(broken := recording.tasks.filter(~pl.col("whole"), IS_TASK)["task_id"]):
+        is_absent = ~pl.col("whole") & ~pl.col("task").is_in(self.tasks["task"].implode())
+        if len(broken := recording.tasks.filter(is_absent, IS_TASK)["task_id"]):
             said = f"Left out, as interrupted or missing a span: {listed(broken)}."
             found.append(warning("tasks_left_out", said, len(broken), broken))
         found.extend(self.left_out)
+        found.extend(self._lost_calls(scores))
         found.extend(self.candidates.spending.findings())
         found.extend(tariff.findings if tariff else ())
-        found.extend(self.candidates.suspicions(scores))
+        found.extend(self.candidates.as_recorded.suspicions(scores))
         return found
+
+    @property
+    def how_to_mend(self) -> str:
+        """How to get the candidates that are missing or were lost."""
+        origin = self.candidates.recording.origin
+        if not any(manifest.plan.n for manifest in origin.manifests):
+            return "Make those calls, and add them to the source."
+        return f"Repeat the run that made {origin.name}, with `resume=True`, to make those calls."
+
+    def _lost_calls(self, scores: Sequence[str] | None) -> Iterator[Finding]:
+        if self.ran_live:  # Its users met those failures, and its policy cancels on purpose.
+            return
+        candidates = self.candidates.as_recorded
+        names = candidates.score_names if scores is None else scores
+        lost = np.logical_or.reduce([candidates.unknown(name) for name in (None, *names)])
+        lost &= replace(self, candidates=candidates).holds()
+        if not lost.any():
+            return
+        table = candidates.recording.candidates.filter(lost)
+        calls = candidates.recording.calls.join(table, on=["task", "launch"], how="semi")
+        causes = calls["error_type"].drop_nulls().unique(maintain_order=True)
+        arms = table["arm"].drop_nulls().unique(maintain_order=True)
+        tasks = table["task_id"].unique(maintain_order=True)
+        which = counted(table.height, "candidate") + (f" of {listed(arms)}" if len(arms) else "")
+        why = f" ({listed(causes)})" if len(causes) else ""
+        said = (
+            f"Calls for {which} were cut short or failed for a reason that may pass{why}, in "
+            f"{counted(len(tasks), 'task')}: {listed(tasks)}. Those are unknown, and not wrong."
+        )
+        yield warning("passing_failures", said, table.height, tasks, self.how_to_mend)
 
     def _score_for(self, policy: Policy) -> str:
         names = self.candidates.score_names

@@ -10,6 +10,7 @@ import polars as pl
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.decision import Certificate
 from runoff_replay.deciding.search import Search
+from runoff_replay.engine.pairing import answers_of
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.intervals import error_bound, more_tasks
@@ -23,10 +24,13 @@ _WORTH_KNOWING: Final = Fraction(1, 20)  # Of the chosen policy's cost.
 
 def error_certificate(test: TaskSet, policy: Policy, rate: float, sweep: Sweep) -> Certificate:
     """The binomial bound needs independent yes-or-no trials, so no pool and no group repeats."""
-    independent = test.where(pl.col("group").is_null() | pl.col("group").is_first_distinct())
-    (performance,) = replace(sweep, pools="prefix").performances(independent, [policy])
-    accepted = int(np.sum(performance.picked, where=performance.counted))
-    errors = accepted - int(np.sum(performance.correct, where=performance.counted))
+    tasks = len(test)
+    if test.clusters is not None:
+        test = test.where(pl.Series(test.clusters).is_first_distinct().to_numpy())
+    (performance,) = replace(sweep, pools="prefix", paired=True).performances(test, [policy])
+    answers = answers_of(test, performance)  # One that is unknown counts as given, and as wrong.
+    accepted = int(np.sum(answers.in_doubt[:, 0] | (performance.picked > 0)))
+    errors = accepted - int(np.sum(answers.quality == 1))
     bound = error_bound(errors, accepted)
     return Certificate(
         max_error_rate=rate,
@@ -35,7 +39,7 @@ def error_certificate(test: TaskSet, policy: Policy, rate: float, sweep: Sweep) 
         upper_bound=round(bound, 6),
         certified=bound <= rate,
         more_tasks=more_tasks(
-            len(test), lambda times: error_bound(errors * times, accepted * times) <= rate
+            tasks, lambda times: error_bound(errors * times, accepted * times) <= rate
         ),
     )
 
@@ -47,11 +51,11 @@ def refuse_doubtful_ranking(task_set: TaskSet, chosen: Policy, search: Search) -
     that two policies both launch cannot change which of them is cheaper.
     """
     found = search.entries[chosen]
-    enough = found.accuracy - search.goal.tolerance / 100
+    enough = found.gain - search.goal.tolerance / 100
     rivals = [
         entry.policy
         for entry in sorted(search.allowed, key=lambda entry: entry.cost)
-        if entry is not found and entry.cost >= found.cost and entry.accuracy >= enough
+        if entry is not found and entry.cost >= found.cost and entry.gain >= enough
     ]
     policies = [chosen, *rivals[:_MOST_RIVALS]]
     ours, *others = trials(

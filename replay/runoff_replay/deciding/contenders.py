@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Final, TypeAlias
 
 import numpy as np
 
+from runoff_replay.data.scores import TopScore, top_score
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.goal import Goal
 from runoff_replay.policies.policy import Policy
@@ -34,6 +36,12 @@ class Contenders:
     scores: Sequence[str]
     goal: Goal
 
+    @cached_property
+    def top_scores(self) -> dict[str, TopScore]:
+        candidates, given = self.whole.candidates, self.goal.score_max
+        tops = {name: top_score(candidates, name, given) for name in self.scores}
+        return {name: top for name, top in tops.items() if top is not None}
+
     @property
     def each_arm(self) -> list[Arms]:
         return [(arm,) for arm in self.whole.arms] or [()]
@@ -47,7 +55,7 @@ class Contenders:
         policies = [p for p in plain_policies(self.whole, self.scores, n) if p.name != "first"]
         if n == 1 or not policies:
             policies = [Policy("first", 1)]
-        return [replace(policy, arms=arms) for policy in policies]
+        return [asking_together(replace(one, arms=arms), self.goal.choices) for one in policies]
 
     def every_rule(self, arms: Arms, *, coarse: bool) -> Iterator[Policy]:
         """Each rule with each of its settings, at each n, or at each doubling if `coarse`."""
@@ -56,7 +64,12 @@ class Contenders:
         abstaining = self.goal.max_error_rate is not None  # Otherwise abstaining gains nothing.
         largest = self.largest_n(arms)
         sizes = doublings(largest) if coarse else budgets(largest)
-        for family in families(self.ordering, self.scores, arms=arms, abstaining=abstaining):
+        stopping = [
+            Policy("proxy", 1, score=name, stop_at=top.value, arms=arms)
+            for name, top in self.top_scores.items()
+        ]
+        rules = families(self.ordering, self.scores, arms=arms, abstaining=abstaining)
+        for family in [*stopping, *rules]:
             # A lead of one vote is a single answer that is drawn again if it is missing.
             if family.name == "first" or (family.margin == 1 and not self._lacks_answers(arms)):
                 continue
@@ -94,6 +107,13 @@ class Contenders:
             if policy.most_drawn <= (self.goal.max_n or MAX_N) and self.whole.supports(policy):
                 yield policy
 
+    def races(self, arms: Arms) -> Iterator[Policy]:
+        """The rules that pick by who ends first, if the source has times."""
+        sizes = doublings(self.largest_n(arms))
+        for family in families(self.ordering, self.scores, arms=arms, timed=True):
+            if family.needs_times:
+                yield from (family.with_n(n) for n in sizes if n >= family.fewest_useful)
+
     def hurried(self, finalists: Iterable[Policy], each_arm: Iterable[Arms]) -> Iterator[Policy]:
         """By each deadline: the finalists with spare candidates, and the plain rules."""
         policies = []
@@ -101,18 +121,24 @@ class Contenders:
             spares = _SPARES if policy.definition.stops_early else _SPARES[:1]
             policies += [replace(policy, spare=spare) for spare in spares if spare < policy.n]
         for arms in each_arm:
-            sizes = doublings(self.largest_n(arms))
-            for n in sizes:
+            for n in doublings(self.largest_n(arms)):
                 policies += self.plain(arms, n)
-            for family in families(self.ordering, self.scores, arms=arms, timed=True):
-                if family.needs_times:
-                    policies += [family.with_n(n) for n in sizes if n >= family.fewest_useful]
+            policies += self.races(arms)
         for deadline_ms in self.goal.deadlines:
             yield from (replace(policy, deadline_ms=deadline_ms) for policy in policies)
 
     def _lacks_answers(self, arms: Arms) -> bool:
         answers = self.ordering.candidates.draws(None).pool.answer
         return bool((answers[self.ordering.only_arms(arms).holds()] == NO_ANSWER).any())
+
+
+def asking_together(policy: Policy, choices: int) -> Policy:
+    """The policy with so many choices to a request, in each stage that can use more than one."""
+    if choices == 1:
+        return policy
+    together = min(policy.batch + policy.spare, policy.cap)
+    most = min(choices, max(policy.shares(together).values()))
+    return replace(policy, choices=most, then=policy.then and asking_together(policy.then, choices))
 
 
 def families(

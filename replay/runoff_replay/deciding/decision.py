@@ -1,6 +1,6 @@
 """What `decide` found, and the policy file that freezes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,8 @@ import msgspec
 import polars as pl
 
 from runoff_replay.data.costs import Unit
+from runoff_replay.data.labels import Labelled
+from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.goal import Goal
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.policy_file import Setup
@@ -20,6 +22,7 @@ from runoff_traces.base.documents import Result, encode, money_text
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import write_atomically
 from runoff_traces.base.findings import Finding
+from runoff_traces.format.scale import Scale
 
 Verdict: TypeAlias = Literal[
     "ship", "cannot tell", "worse", "contradicted", "blocked", "cannot certify", "no policy"
@@ -39,12 +42,15 @@ class Contender:
     policy: Policy
     calibration: Row
     test: Row
+    has_unknowns: bool = False  # Its accuracy there is only the least that it can be.
+    agreement_pct: float | None = None  # With the baseline there, if labels are lacking.
 
     def document(self) -> dict[str, Any]:
         return {
             **_named(self.policy),
             "calibration": self.calibration.document(),
             "test": self.test.document(),
+            "agreement_pct": self.agreement_pct,
         }
 
 
@@ -79,6 +85,7 @@ class Guarantee(msgspec.Struct, frozen=True, kw_only=True):
     """At this confidence, the chosen policy's accuracy less the baseline's is above the bound."""
 
     tasks: int
+    labelled_tasks: int  # On the others, any answer but the baseline's counted as a loss.
     confidence: float
     tolerance: float
     lower_points: float
@@ -109,7 +116,12 @@ class Decision(Result):
     arms: list[Contender]  # The same as the baseline for each arm, if there are several.
     unproven: Contender | None = None  # Cheaper, and within the tolerance on its estimate alone.
     unproven_more_tasks: int | None = None  # About how many more tasks would prove it.
+    best: Contender | None = None  # Clearly more accurate than the baseline.
+    best_against_baseline: Difference | None = None
     guarantee: Guarantee | None = None
+    labelled: Labelled
+    unsettled_arms: Sequence[str] = ()  # Each could be the best, and nothing passed against all.
+    assumed_top_scores: Mapping[str, float] = field(default_factory=dict)
     ladder: Sequence[Rung] = ()
     against_baseline: Difference | None = None
     against_single: Difference | None = None
@@ -124,17 +136,33 @@ class Decision(Result):
     findings: Sequence[Finding]
     input_sha256: dict[str, str]
     setup: Setup = field(repr=False)
-    reported_on: tuple[str, ...] = field(repr=False)
+    quality_scale: Scale | None
+    reported_tasks: TaskSet = field(repr=False, compare=False)
     ordering_tasks: int
     policies_tried: int
     replay_tried: Callable[[], list[Row]] = field(repr=False, compare=False)
+    find_disputed: Callable[[], pl.DataFrame] = field(repr=False, compare=False)
+
+    @property
+    def reported_on(self) -> tuple[str, ...]:
+        return tuple(self.reported_tasks.tasks["task_id"])
+
+    @property
+    def freezes(self) -> Literal["chosen", "unproven", "best"]:
+        """The chosen policy, unless another was asked for and there is one."""
+        if self.goal.unproven and self.unproven:
+            return "unproven"
+        return "best" if self.goal.best and self.best else "chosen"
 
     @property
     def frozen(self) -> Contender | None:
-        """The contender that `save` writes: the chosen one, unless the unproven was asked for."""
-        if self.goal.unproven and self.unproven:
-            return self.unproven
-        return self.chosen
+        """The contender that `save` writes."""
+        return {"chosen": self.chosen, "unproven": self.unproven, "best": self.best}[self.freezes]
+
+    @property
+    def has_proven_gain(self) -> bool:
+        """False if the frozen policy costs more than a single answer and may be no better."""
+        return all(finding.code != "no_proven_gain" for finding in self.findings)
 
     @property
     def can_freeze(self) -> bool:
@@ -161,6 +189,11 @@ class Decision(Result):
         return self.replay_tried()
 
     @cached_property
+    def to_label(self) -> pl.DataFrame:
+        """The ids of a candidate for each answer whose label matters, the most useful first."""
+        return self.find_disputed()
+
+    @cached_property
     def rows(self) -> pl.DataFrame:
         return frame_of(self.records)
 
@@ -172,8 +205,8 @@ class Decision(Result):
         if not self.can_freeze:
             raise InputError(f"{_NOT_FROZEN[self.verdict]}, so there is no policy to freeze.")
         evidence = self.document()
-        if self.frozen is not self.chosen:  # What was shown of the chosen one is not true of this.
-            evidence.update(verdict="cannot tell", chosen=evidence["unproven"], guarantee=None)
+        if self.freezes != "chosen":  # What was shown of the chosen one is not true of this.
+            evidence.update(chosen=evidence[self.freezes], guarantee=None)
             evidence.update(against_baseline=None, against_single=None)
         hashes = evidence.pop("input_sha256")
         frozen = {**self.policy.file_document(), "input_sha256": hashes, "evidence": evidence}
@@ -187,6 +220,10 @@ class Decision(Result):
             "guarantee": self.guarantee,
             "unproven": self.unproven and self.unproven.document(),
             "unproven_more_tasks": self.unproven_more_tasks,
+            "best": self.best and self.best.document(),
+            "best_against_baseline": self.best_against_baseline,
+            "labelled": self.labelled,
+            "quality_scale": self.quality_scale,
             "baseline": self.baseline.document(),
             "single": self.single.document(),
             "arms": [contender.document() for contender in self.arms],

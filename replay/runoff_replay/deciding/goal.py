@@ -25,9 +25,17 @@ class Goal:
     deadlines_ms: Sequence[float] = ()  # Tried beside none, and beside one for `max_p95_ms`.
     allow_unknown: bool = False  # Rank on known cost even where unknown cost could change it.
     unproven: bool = False  # Freeze the cheapest policy that only looks good enough.
+    best: bool = False  # Freeze the policy that is clearly more accurate than the baseline.
+    choices: int = 1  # The most candidates to ask for in one request.
+    score_max: float | None = None
 
     def __post_init__(self) -> None:
         in_range("tolerance", self.tolerance, 0, 100, "from 0 to 100 points")
+        if self.best and self.unproven:
+            raise InputError("One policy is frozen, so give `best` or `unproven`, and not both.")
+        checked("choices", self.choices)
+        if self.score_max is not None:
+            in_range("score_max", self.score_max, -1e300, 1e300, "a finite number")
         if self.max_n is not None:
             checked("max_n", self.max_n)
         if self.max_error_rate is not None:

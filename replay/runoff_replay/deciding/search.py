@@ -9,9 +9,10 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from runoff_replay.data.task_set import TaskSet
-from runoff_replay.deciding.contenders import Contenders
-from runoff_replay.deciding.worst_loss import WorstLosses
+from runoff_replay.deciding.baseline import Baselines
+from runoff_replay.deciding.contenders import Contenders, asking_together
+from runoff_replay.deciding.gaps import gap_of
+from runoff_replay.deciding.worst_loss import worst_losses
 from runoff_replay.engine.latency import at_own_fan_out
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
@@ -29,24 +30,12 @@ class Entry(NamedTuple):
     """What the search keeps of a trial. Arrays for every policy would not fit in memory."""
 
     policy: Policy
-    accuracy: float
+    gain: float  # The least that its accuracy less the baseline's can be, from -1 to 1.
     cost: Fraction
-    worst_loss: float
+    worst_losses: list[float]  # Against each possible baseline.
     expected_bound: float
     error_bound: float | None  # Of its answers, where there is a limit on that.
     broken: list[str]  # The limits that it breaks.
-
-
-def best_of_arms(contenders: Contenders, task_set: TaskSet, sweep: Sweep) -> list[Policy]:
-    """Each arm's most accurate plain rule on these tasks, best first. Ties go to the cheaper."""
-    policies = [policy for arms in contenders.each_arm for policy in contenders.plain(arms)]
-    if len(policies) == 1:
-        return policies
-    tried = trials(task_set, Split.CALIBRATION, policies, replace(sweep, timed=False))
-    best: dict[tuple[str, ...], Policy] = {}
-    for trial in sorted(tried, key=lambda trial: (-trial.accuracy, trial.known_cost)):
-        best.setdefault(trial.policy.arms, trial.policy)
-    return list(best.values())
 
 
 class Search:
@@ -54,13 +43,13 @@ class Search:
 
     Args:
         contenders: The policies to try, and the tasks to try them on.
-        arms: What `best_of_arms` gives. The first is the baseline.
+        baselines: What they are held against.
         later_tasks: How many tasks will certify what it finds.
         sweep: How to replay.
     """
 
     def __init__(
-        self, contenders: Contenders, arms: list[Policy], later_tasks: int, sweep: Sweep
+        self, contenders: Contenders, baselines: Baselines, later_tasks: int, sweep: Sweep
     ) -> None:
         self.contenders = contenders
         self.later_tasks = later_tasks
@@ -68,11 +57,10 @@ class Search:
         self.sweep = replace(sweep, rows_wanted=_SEARCH_ROWS)
         self.entries: dict[Policy, Entry] = {}
 
-        self.arms, self.baseline = arms, arms[0]
-        (self._baseline,) = self._trials([self.baseline], timed=False)
+        self.baselines, self.arms, self.baseline = baselines, baselines.arms, baselines.policy
+        self._possible = list(self._trials(baselines.possible, timed=False))
         self.single = Policy("first", 1, arms=self.baseline.arms)
-        pool_size = contenders.whole.largest_n(self.baseline.arms)
-        self._worst_losses = WorstLosses(self.baseline, pool_size)
+        self._worst_losses = [worst_losses(contenders.whole, one) for one in baselines.possible]
 
         policies = [self.single, *self.arms]
         for arm in contenders.each_arm:
@@ -85,10 +73,16 @@ class Search:
         if self.goal.deadlines:
             finalists = _finalists(self.entries.values(), math.inf)
             self._try(contenders.hurried(finalists, contenders.each_arm))
+        # Without a deadline, a race can only be wanted for its accuracy, and is never a rung.
+        self.allowed = [entry for entry in self.entries.values() if not entry.broken]
+        self._try(policy for arms in contenders.each_arm for policy in contenders.races(arms))
 
-    @property
-    def allowed(self) -> list[Entry]:
-        return [entry for entry in self.entries.values() if not entry.broken]
+    def most_accurate(self) -> Policy | None:
+        """Of all that meet the limits, if it beat the baseline. A tie goes to more candidates."""
+        ahead = [entry for entry in self.entries.values() if entry.gain > 0 and not entry.broken]
+        if not ahead:
+            return None
+        return max(ahead, key=lambda entry: (entry.gain, entry.policy.n, -entry.cost)).policy
 
     def ladder(self) -> list[Entry]:
         """The policies to test, in order. If the baseline meets the limits, all are cheaper."""
@@ -97,6 +91,8 @@ class Search:
         baseline = self.entries[self.baseline]
         dearest = math.inf if baseline.broken else float(baseline.cost)
         allowed = [entry for entry in self.allowed if entry is not baseline]
+        if self.baselines.rivals:  # The baseline has to pass against its rivals like any other.
+            dearest, allowed = math.inf, self.allowed
         return self._fastest_twins(_ladder(allowed, dearest), allowed)
 
     def _within_error_rate(self, rate: float) -> list[Entry]:
@@ -106,9 +102,9 @@ class Search:
         allowed = allowed or self.allowed
         if not allowed:
             return []
-        enough = max(entry.accuracy for entry in allowed) - self.goal.tolerance / 100 - 1e-9
-        finalists = [entry for entry in allowed if entry.accuracy >= enough]
-        best = min(finalists, key=lambda entry: (entry.cost, -entry.accuracy))
+        enough = max(entry.gain for entry in allowed) - self.goal.tolerance / 100 - 1e-9
+        finalists = [entry for entry in allowed if entry.gain >= enough]
+        best = min(finalists, key=lambda entry: (entry.cost, -entry.gain))
         return self._fastest_twins([best], finalists)
 
     def _trials(self, policies: Sequence[Policy], *, timed: bool) -> Iterable[Trial]:
@@ -116,20 +112,22 @@ class Search:
         return trials(self.contenders.ordering, Split.CALIBRATION, policies, sweep)
 
     def _try(self, policies: Iterable[Policy]) -> list[Entry]:
-        new = [policy for policy in dict.fromkeys(policies) if policy not in self.entries]
+        wanted = dict.fromkeys(asking_together(policy, self.goal.choices) for policy in policies)
+        new = [policy for policy in wanted if policy not in self.entries]
         timed, added = self._timed(new), []
         for trial in self._trials(new, timed=False):
-            worst_loss = self._worst_losses.of(trial.policy)
-            differences, _ = trial.against(self._baseline)
+            worst = [losses.of(trial.policy) for losses in self._worst_losses]
+            gaps = [gap_of(trial, *other) for other in zip(self._possible, worst, strict=True)]
+            bounds = [expected_bound(gap.least, gap.worst_loss, self.later_tasks) for gap in gaps]
             errors = None
             if self.goal.max_error_rate is not None:
                 errors = error_bound(trial.errors, trial.picked)
             self.entries[trial.policy] = entry = Entry(
                 policy=trial.policy,
-                accuracy=trial.accuracy,
+                gain=gaps[0].least_mean,
                 cost=trial.known_cost,
-                worst_loss=worst_loss,
-                expected_bound=float(expected_bound(differences, worst_loss, self.later_tasks)),
+                worst_losses=worst,
+                expected_bound=float(np.min(bounds)),
                 error_bound=errors,
                 broken=self.goal.broken_by(timed.get(trial.policy, trial)),
             )
@@ -147,7 +145,7 @@ class Search:
     def _try_cascades(self) -> None:
         """Try every opening with one ending, and then the best openings with every ending."""
         contenders = self.contenders
-        dearest = float(self._baseline.known_cost)
+        dearest = float(self.entries[self.baseline].cost)
         on_one_arm = [entry for entry in self.entries.values() if len(entry.policy.arms) == 1]
         endings = [entry.policy for entry in _ladder(on_one_arm, dearest)[:3]]
         endings.insert(min(1, len(endings)), self.baseline)
@@ -189,7 +187,7 @@ def _finalists(entries: Iterable[Entry], dearest: float) -> list[Policy]:
 
 
 def _likeness(entry: Entry) -> tuple[object, ...]:
-    return entry.accuracy, entry.cost, round(entry.expected_bound, 9)
+    return entry.gain, entry.cost, round(entry.expected_bound, 9)
 
 
 def _wait(trial: Trial) -> tuple[float, float]:

@@ -1,18 +1,15 @@
 """Whether the policy that was chosen may be shipped, going by the held-out tasks."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-
 from runoff_replay.deciding.decision import Decision, Verdict
-from runoff_replay.deciding.goal import Goal
-from runoff_replay.stats.intervals import Difference, paired
+from runoff_replay.deciding.gaps import gap_of
+from runoff_replay.stats.intervals import Difference
 from runoff_replay.trials.trials import Trial
-from runoff_traces.base.findings import Finding, blockers, warning
+from runoff_traces.base.findings import blockers
 
 
 def against(ours: Trial, theirs: Trial, margin_points: float) -> Difference:
     if ours.policy != theirs.policy:
-        return paired(*ours.against(theirs), margin_points)
+        return gap_of(ours, theirs).difference(margin_points)
     return Difference(
         tasks=ours.tasks,
         points=0,
@@ -44,21 +41,9 @@ def verdict_of(decision: Decision, frozen: Trial, baseline: Trial, single: Trial
         return "worse" if decision.forced_by else "contradicted"
     if beaten_by_single and single.known_cost <= frozen.known_cost:
         return "worse"  # Only a limit keeps the single answer from being the better choice.
-    if decision.too_few_tasks or decision.forced_by or decision.frozen is not decision.chosen:
+    is_proven = not (
+        decision.forced_by or decision.unsettled_arms or decision.freezes == "unproven"
+    )
+    if decision.too_few_tasks or not (is_proven or decision.freezes == "best"):
         return "cannot tell"
     return "ship"
-
-
-def doubts(goal: Goal, chosen: Trial, baseline: Trial, arms: Sequence[Trial]) -> Iterator[Finding]:
-    """What the held-out tasks say against the choice, short of contradicting it."""
-    for limit in replace(goal, max_error_rate=None).broken_by(chosen):
-        said = f"The policy met `{limit}` on the tasks that chose it, but not on the held-out ones."
-        yield warning("limit_broken_on_test", said)
-    for arm in arms:
-        difference = against(arm, baseline, goal.tolerance)
-        if arm is not baseline and difference.above_margin:
-            said = (
-                f"On the held-out tasks, the arm {arm.policy.arms[0]} is {difference.points:.1f} "
-                "points more accurate than the baseline, which was chosen on other tasks."
-            )
-            yield warning("better_arm", said, fix="Record more tasks, and decide again.")

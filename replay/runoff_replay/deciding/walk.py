@@ -6,13 +6,14 @@ from itertools import zip_longest
 
 from runoff_replay.data.splits import Parts
 from runoff_replay.deciding.decision import Guarantee, Rung
+from runoff_replay.deciding.gaps import gap_of
 from runoff_replay.deciding.search import Entry, Search
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.bound import CONFIDENCE
 from runoff_replay.stats.intervals import rounded
-from runoff_replay.stats.ladder import tasks_to_pass, walk
-from runoff_replay.trials.trials import trial_of_each
+from runoff_replay.stats.ladder import Evidence, tasks_to_pass, walk
+from runoff_replay.trials.trials import trial_of_each, trials
 from runoff_traces.format.vocabulary import Split
 
 
@@ -25,12 +26,13 @@ class Walk:
         policy: The choice. None if no policy meets the limits.
         forced_by: The limits that rule the baseline out, where the choice did not pass the test.
         unproven: A cheaper rung whose estimate is within the tolerance, if there is one.
+        best: The search's most accurate policy, if it is clearly ahead of the baseline here too.
     """
 
     def __init__(self, search: Search, parts: Parts, sweep: Sweep) -> None:
-        self._search, self._goal = search, search.goal
+        self._search, self._goal, self._certifying = search, search.goal, parts.certifying
         self._tasks = len(parts.ordering) + len(parts.certifying)
-        ladder = search.ladder()
+        ladder, ahead = search.ladder(), search.most_accurate()
         policies = [search.single, *search.arms, *(entry.policy for entry in ladder)]
         split = Split.TEST if parts.test is parts.certifying else Split.CALIBRATION
         self.tried = trial_of_each(parts.certifying, split, policies, sweep)
@@ -40,43 +42,56 @@ class Walk:
         self.forced_by: list[str] = []
         self.policy = self._chosen()
         self.unproven = self._unproven()
+        self.best = None
+        for trial in trials(parts.certifying, split, [ahead] if ahead else [], sweep):
+            is_ahead = gap_of(trial, self._baseline).difference(0).above_margin
+            if is_ahead and not self._goal.broken_by(trial):
+                self.best, self.tried[trial.policy] = trial.policy, trial
+
+    @property
+    def is_unsettled(self) -> bool:
+        """Whether several arms could be the best, and nothing passed against them all."""
+        if self._goal.max_error_rate is not None or not self._search.baselines.rivals:
+            return False
+        return not any(rung.passed and rung.policy == self.policy for rung in self.rungs)
 
     def guarantee(self) -> Guarantee | None:
         """None for a rung that the walk did not reach."""
-        bounds = {rung.policy: rung.lower_points for rung in self.rungs}
-        bounds[self._search.baseline] = 0.0
-        if self.policy is None or (lower_points := bounds[self.policy]) is None:
+        bounds: dict[Policy, float | None] = {self._search.baseline: 0.0}
+        bounds |= {rung.policy: rung.lower_points for rung in self.rungs}
+        if self.policy is None or self.is_unsettled or bounds[self.policy] is None:
             return None
+        tasks = self._certifying
         return Guarantee(
-            tasks=self.tried[self.policy].tasks,
+            tasks=len(tasks),
+            labelled_tasks=int(tasks.has_any(tasks.candidates.labels.given).sum()),
             confidence=CONFIDENCE,
             tolerance=self._goal.tolerance,
-            lower_points=lower_points,
+            lower_points=bounds[self.policy] or 0.0,
         )
 
     def more_tasks(self, policy: Policy) -> int | None:
         """About how many more would make a rung pass. None if no likely number would."""
-        differences, groups = self.tried[policy].against(self._baseline)
-        worst_loss = self._search.entries[policy].worst_loss
-        tolerance = self._goal.tolerance / 100
-        return tasks_to_pass(differences, groups, worst_loss, tolerance, self._tasks)
+        return tasks_to_pass(self._evidence(policy), self._goal.tolerance / 100, self._tasks)
+
+    def _evidence(self, policy: Policy) -> list[Evidence]:
+        possible = [self.tried[one] for one in self._search.baselines.possible]
+        worst = self._search.entries[policy].worst_losses
+        gaps = (gap_of(self.tried[policy], *other) for other in zip(possible, worst, strict=True))
+        return [Evidence(gap.least, gap.groups, gap.worst_loss) for gap in gaps]
 
     def _tested(self, ladder: Sequence[Entry]) -> list[Rung]:
-        paired = [self.tried[entry.policy].against(self._baseline) for entry in ladder]
-        tests = (
-            (differences, groups, entry.worst_loss)
-            for entry, (differences, groups) in zip(ladder, paired, strict=True)
-        )
-        results = walk(tests, self._goal.tolerance / 100)
+        evidence = [self._evidence(entry.policy) for entry in ladder]
+        results = walk(evidence, self._goal.tolerance / 100)
         rungs = []
-        for entry, (differences, _), result in zip_longest(ladder, paired, results):
+        for entry, against_each, result in zip_longest(ladder, evidence, results):
             trial = self.tried[entry.policy]
             rung = Rung(
                 policy=entry.policy,
                 row=trial.row,
                 cost=float(trial.known_cost),
-                points=rounded(100 * differences.mean()),
-                worst_loss=round(entry.worst_loss, 4),
+                points=rounded(100 * min(one.differences.mean() for one in against_each)),
+                worst_loss=round(max(entry.worst_losses), 4),
             )
             if result is not None:
                 bound, passed = result

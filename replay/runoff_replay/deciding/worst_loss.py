@@ -3,21 +3,28 @@
 A vote that stops early can only lose on a close vote, and even there it is often right. So it is
 replayed on made-up pools, in which the right answer is a little ahead. Against one wrong answer,
 which is usually the worst case, that is worked out exactly. Against several, orders are sampled.
+
+Without labels, or with graded ones, any other answer than the baseline's may be a loss. The worst
+task is then an even split.
 """
 
 import math
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Final
 
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
+from runoff_replay.data.labels import Labelled
+from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.orders import orders
 from runoff_replay.engine.running_tally import running_tally
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
 
+_EVEN_SPLITS: Final = (2, 3, 4, 6)  # Among so many answers. Many pairs are tried too.
 _LARGEST_N: Final = 1024  # The work grows with the square of the baseline's n.
 _RIVALS: Final = (2, 3, 6)  # Wrong answers with equal votes. They are also tried all different.
 _CROWD_VOTES: Final = (2, 3, 4, 5, 7)
@@ -26,7 +33,7 @@ _FEWEST_ORDERS: Final = 48
 _MOST_ORDERS: Final = 2048
 
 
-class WorstLosses:
+class WorstLosses(ABC):
     """Against one baseline, on tasks that have `pool_size` candidates in its arm."""
 
     def __init__(self, baseline: Policy, pool_size: int) -> None:
@@ -42,7 +49,8 @@ class WorstLosses:
         draws_in_order = not (policy.then or policy.spare or policy.needs_times)
         if policy.arms != baseline.arms or policy.n > baseline.n or not draws_in_order:
             return 1
-        if baseline.name == "proxy" and policy == baseline.with_n(policy.n):
+        # A contender stops only at the top score, after which no candidate could win.
+        if baseline.name == policy.name == "proxy" and policy.score == baseline.score:
             return 1 - policy.n / baseline.n  # The chance that the best one is not drawn.
         counts_votes = policy.name in ("first", "vote") or policy.definition.lacks is not None
         if baseline.name != "vote" or baseline.n > _LARGEST_N or not counts_votes:
@@ -55,7 +63,7 @@ class WorstLosses:
     def _losses(self, policy: Policy) -> Floats:
         """The worst loss of the policy's rule at each n, from 1 to the baseline's."""
         stops = self._stops(policy)
-        worst: Floats = (self._full_vote - self._accuracy(stops)).max(axis=1)
+        worst: Floats = self._on_each_pool(stops).max(axis=1)
         worst = worst.clip(1 / _MOST_ORDERS, 1)  # A loss that was never sampled may still exist.
         if not stops[: self.baseline.n // 2 + 1].any():  # It only stops with a majority of all n.
             worst[-1] = 0
@@ -70,6 +78,47 @@ class WorstLosses:
         # Stopping because nobody can catch the leader changes no pick, so that is left out.
         return lacks(leader, runner_up, np.full_like(leader, 2 * n), **policy.parameters) <= 0
 
+    @abstractmethod
+    def _pools(self) -> Iterable[Ints]:
+        """Made-up pools of answers, among which is the worst."""
+
+    @abstractmethod
+    def _on_each_pool(self, stops: Flags) -> Floats:
+        """[n - 1, pool]: the loss of a rule that stops so."""
+
+    def _answers(self, stops: Flags) -> Ints:
+        """[n - 1, pool, order]: what a rule that stops so answers."""
+        states, answers = self._sampled_votes
+        stopped, answers = stops.take(states), answers.copy()
+        for draws in range(1, len(answers)):
+            np.copyto(answers[draws], answers[draws - 1], where=stopped[draws - 1])
+            stopped[draws] |= stopped[draws - 1]
+        return answers
+
+    @cached_property
+    def _sampled_votes(self) -> tuple[Ints, Ints]:
+        """[n - 1, pool, order]: the state of the vote, and the answer that is ahead."""
+        n, size = self.baseline.n, self.pool_size
+        pools = np.unique(np.array(list(self._pools())), axis=0)
+        count = min(max(_CELLS // (len(pools) * n), _FEWEST_ORDERS), _MOST_ORDERS)
+        (drawn,) = orders(np.random.default_rng(0), 1, [size], 0, count, n)
+        answers = pools[:, drawn].reshape(-1, n)
+        tally, rows = running_tally(np.ascontiguousarray(answers.T)), np.arange(len(answers))
+        ahead = np.array([answers[rows, tally.pick(draws)] for draws in range(1, n + 1)], np.int32)
+        ahead[tally.leader == 0] = NO_ANSWER
+        states = tally.leader.astype(np.intp) * (n // 2 + 1) + tally.runner_up
+        return states.reshape(n, len(pools), count), ahead.reshape(n, len(pools), count)
+
+
+class WorstAccuracyLosses(WorstLosses):
+    """Where one answer is right, and the others are wrong."""
+
+    def _pools(self) -> Iterable[Ints]:
+        return _split_pools(self.pool_size, self.baseline.n)
+
+    def _on_each_pool(self, stops: Flags) -> Floats:
+        return self._full_vote - self._accuracy(stops)
+
     @cached_property
     def _full_vote(self) -> Floats:
         accuracy: Floats = self._accuracy(self._stops(self.baseline))[-1]
@@ -77,27 +126,31 @@ class WorstLosses:
 
     def _accuracy(self, stops: Flags) -> Floats:
         """[n - 1, pool]: the chance of the right answer."""
-        states, right = self._sampled_votes
-        stopped, right = stops.take(states), right.copy()
-        for draws in range(1, len(right)):
-            np.copyto(right[draws], right[draws - 1], where=stopped[draws - 1])
-            stopped[draws] |= stopped[draws - 1]
         exact = _against_one_rival(stops, self.pool_size, self.baseline.n)
-        return np.hstack([exact, np.count_nonzero(right, axis=2) / right.shape[2]])
+        return np.hstack([exact, (self._answers(stops) == 0).mean(axis=2)])
 
-    @cached_property
-    def _sampled_votes(self) -> tuple[Ints, Flags]:
-        """[n - 1, pool, order]: the state of the vote, and whether the right answer is ahead."""
-        n, size = self.baseline.n, self.pool_size
-        pools = np.unique(np.array(list(_split_pools(size, n))), axis=0)
-        count = min(max(_CELLS // (len(pools) * n), _FEWEST_ORDERS), _MOST_ORDERS)
-        (drawn,) = orders(np.random.default_rng(0), 1, [size], 0, count, n)
-        answers = pools[:, drawn].reshape(-1, n)
-        tally, rows = running_tally(np.ascontiguousarray(answers.T)), np.arange(len(answers))
-        right = np.array([answers[rows, tally.pick(draws)] == 0 for draws in range(1, n + 1)])
-        right &= tally.leader > 0
-        states = tally.leader.astype(np.intp) * (n // 2 + 1) + tally.runner_up
-        return states.reshape(n, len(pools), count), right.reshape(n, len(pools), count)
+
+class WorstDisagreements(WorstLosses):
+    """Where every answer but the baseline's counts as a loss."""
+
+    def _pools(self) -> Iterable[Ints]:
+        places = np.arange(self.pool_size)
+        yield np.where(places == 0, 0, NO_ANSWER)  # The others failed, or were cut off.
+        yield np.where(places < 2, 0, places)
+        for answers in (*_EVEN_SPLITS, max(1, self.pool_size // 2)):
+            yield places % answers
+
+    def _on_each_pool(self, stops: Flags) -> Floats:
+        full_vote = self._sampled_votes[1][-1]
+        chances: Floats = (self._answers(stops) != full_vote).mean(axis=2)
+        return chances
+
+
+def worst_losses(task_set: TaskSet, baseline: Policy) -> WorstLosses:
+    is_graded = task_set.candidates.recording.origin.quality_scale is not None
+    if is_graded or task_set.labelled is Labelled.NONE:
+        return WorstDisagreements(baseline, task_set.largest_n(baseline.arms))
+    return WorstAccuracyLosses(baseline, task_set.largest_n(baseline.arms))
 
 
 def _leads(size: int, n: int) -> list[int]:

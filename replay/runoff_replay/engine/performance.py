@@ -23,6 +23,8 @@ from runoff_replay.policies.pool import ABSTAIN
 IN_DOUBT: Final = -2  # It depends on a candidate that is unknown.
 NOT_PLAYED: Final = -3  # The task has fewer orders than others.
 
+_OF_PICKS: Final = ("picked", "answered", "correct", "unlabelled")
+
 
 class Performance(NamedTuple):
     """A policy on some tasks. Arrays are [task], with means over its pools."""
@@ -79,15 +81,21 @@ def evaluate(
     block: Block, policies: Sequence[Policy], *, timed: bool, paired: bool = False
 ) -> list[Performance]:
     """Picks and latencies are given only for the recorded order, and latencies only if `timed`."""
-    grader, performances = _Grader(block), {}
-    exact = [policy for policy in policies if block.shuffle and _has_closed_form(policy)]
-    for policy, sums in _exactly(block, exact):
-        performances[policy] = grader.performance(policy, sums, None)
+    grader = _Grader(block)
+    exact = dict(_exactly(block, [one for one in policies if block.shuffle and _is_best_of_n(one)]))
+    performances = {
+        policy: grader.performance(policy, sums, None)
+        for policy, sums in exact.items()
+        if _pays_for_n(policy)
+    }
     others = [policy for policy in policies if paired or policy not in performances]
     for policy, played in Player(block, others, timed=timed).play():
         if policy not in performances:
+            sums = _summed(block, played)
+            if policy in exact:
+                sums = sums._replace(**{name: getattr(exact[policy], name) for name in _OF_PICKS})
             recorded = None if block.shuffle else played
-            performances[policy] = grader.performance(policy, _summed(block, played), recorded)
+            performances[policy] = grader.performance(policy, sums, recorded)
         if paired:
             picks = np.where(in_doubt(block, policy, played), IN_DOUBT, _launches(block, played))
             picks = picks.astype(np.int32).reshape(len(block.quality), -1)
@@ -136,20 +144,29 @@ def _summed(block: Block, played: Played) -> _Sums:
     )
 
 
-def _has_closed_form(policy: Policy) -> bool:
-    all_at_once = policy.deadline_ms is None or policy.max_in_flight is None
+def _is_best_of_n(policy: Policy) -> bool:
+    """Whether its picks over all pools have a closed form."""
+    all_at_once = policy.max_in_flight is None and _pays_for_n(policy)
     one_pool = len(policy.arms) < 2 and policy.then is None
-    return policy.definition.keeps_highest and one_pool and all_at_once and policy.choices == 1
+    in_order = not policy.spare or not policy.definition.stops_early
+    is_untimed = policy.deadline_ms is None and in_order
+    keeps_highest = policy.definition.keeps_highest or policy.stop_at is not None
+    return keeps_highest and one_pool and (all_at_once or is_untimed)
+
+
+def _pays_for_n(policy: Policy) -> bool:
+    """Whether its cost has one too."""
+    return policy.choices == 1 and not policy.definition.stops_early
 
 
 def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy, _Sums]]:
     """Best of n over all pools. `first` is the best of one, whatever its score."""
     families: dict[tuple[Any, ...], list[Policy]] = {}
     for policy in policies:
-        key = (policy.arm_at(0), policy.score, policy.threshold, policy.deadline_ms)
+        key = (policy.arm_at(0), policy.score, policy.threshold, policy.stop_at, policy.deadline_ms)
         families.setdefault(key, []).append(policy)
 
-    for (arm, score, threshold, deadline_ms), family in families.items():
+    for (arm, score, threshold, stop_at, deadline_ms), family in families.items():
         known, columns = block.known[score], block.columns[arm]
         own, m = (slice(None), columns.all), columns.size
         running = known.eligible[own] if threshold is None else known.score[own] >= threshold
@@ -159,6 +176,8 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             sensitive |= (barely_late(overdue, block.lag_ms, m) & running).any(axis=1)
             running = running & (overdue <= 0)
         merit = np.where(running, np.nan_to_num(known.score[own]), -np.inf)
+        if stop_at is not None:  # The first to reach it wins, as in a tie.
+            merit = np.minimum(merit, stop_at)
         below, not_above = closed_forms.standings(merit)
         quality, unlabelled = np.fmax(block.quality[own], 0), np.isnan(block.quality[own])
 

@@ -35,20 +35,34 @@ def share_interval(values: Floats, clusters: Ints | None) -> Interval | None:
     return _padded(*cluster_totals(values, clusters), low=0)
 
 
-def paired(differences: Floats, clusters: Ints | None, margin_points: float = 0) -> Difference:
-    """For the mean of differences from -1 to 1, one for each task."""
-    totals = cluster_totals(differences, clusters)
+def paired(
+    differences: Floats,
+    clusters: Ints | None,
+    margin_points: float = 0,
+    *,
+    most: Floats | None = None,
+) -> Difference:
+    """For the mean of differences from -1 to 1, one for each task.
+
+    Where some are not known, `differences` are the least that they can be, and `most` the most.
+    """
+    most = differences if most is None else most
+    totals = cluster_totals(differences, clusters), cluster_totals(most, clusters)
+
+    def interval(times: float) -> Interval | None:
+        low, high = (_padded(*some, low=-1, times=times) for some in totals)
+        return low and high and (low[0], high[1])
 
     def above(times: float) -> bool | None:
-        bounds = _padded(*totals, low=-1, times=times)
+        bounds = interval(times)
         if bounds is None or bounds[0] <= margin_points / 100 <= bounds[1]:
             return None
         return bounds[0] > margin_points / 100
 
     return Difference(
         tasks=len(differences),
-        points=rounded(100 * differences.mean()),
-        interval_points=in_percent(_padded(*totals, low=-1)),
+        points=rounded(50 * (differences.mean() + most.mean())),
+        interval_points=in_percent(interval(1)),
         margin_points=margin_points + 0.0,
         above_margin=above(1),
         more_tasks=more_tasks(len(differences), lambda times: above(times) is not None),

@@ -4,8 +4,8 @@ This is fixed-sequence testing (Learn then Test, arXiv 2110.01052), with the ord
 other tasks (Pareto Testing, arXiv 2210.07913). It works on arrays, and knows nothing of policies.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Final
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,14 @@ _ENOUGH_WITHOUT_LABELS: Final = 6
 _Z: Final = 1.645
 _UNSEEN: Final = 3  # A kind of task that n tasks did not show may still be 3 in every n.
 _ROUNDING: Final = 1e-9
+
+
+class Evidence(NamedTuple):
+    """A rung against one baseline."""
+
+    differences: Floats  # For each task, the least that it can be.
+    groups: Ints | None
+    worst_loss: float
 
 
 def ordering_count(groups: int, *, label_free: bool) -> int:
@@ -59,34 +67,28 @@ def rungs(expected_bounds: Floats, costs: Floats, baseline_cost: float) -> list[
     return kept
 
 
-def walk(
-    ladder: Iterable[tuple[Floats, Ints | None, float]], tolerance: float
-) -> Iterator[tuple[float, bool]]:
-    """Each rung's lower bound and whether it passed, down to the first that fails.
+def least_bound(evidence: Sequence[Evidence], tolerance: float, times: float = 1) -> float:
+    """A rung's lower bound against whichever of the possible baselines it does worst."""
+    return min(
+        lower_bound(differences, groups, worst_loss=worst_loss, tolerance=tolerance, times=times)
+        for differences, groups, worst_loss in evidence
+    )
 
-    A rung is given as its difference from the baseline on each task, those tasks' groups, and
-    its worst loss.
-    """
-    for differences, clusters, worst_loss in ladder:
-        bound = lower_bound(differences, clusters, worst_loss=worst_loss, tolerance=tolerance)
+
+def walk(ladder: Iterable[Sequence[Evidence]], tolerance: float) -> Iterator[tuple[float, bool]]:
+    """Each rung's lower bound and whether it passed, down to the first that fails."""
+    for evidence in ladder:
+        bound = least_bound(evidence, tolerance)
         passed = bound >= -tolerance - _ROUNDING
         yield bound, passed
         if not passed:
             return
 
 
-def tasks_to_pass(
-    differences: Floats, clusters: Ints | None, worst_loss: float, tolerance: float, tasks: int
-) -> int | None:
+def tasks_to_pass(evidence: Sequence[Evidence], tolerance: float, tasks: int) -> int | None:
     """About how many to add to the `tasks` that these came from, for a rung to pass.
 
     None if no likely number would do.
     """
-
-    def passes(times: float) -> bool:
-        bound = lower_bound(
-            differences, clusters, worst_loss=worst_loss, tolerance=tolerance, times=times
-        )
-        return bound >= -tolerance - _ROUNDING
-
-    return more_tasks(tasks, passes)
+    enough = -tolerance - _ROUNDING
+    return more_tasks(tasks, lambda times: least_bound(evidence, tolerance, times) >= enough)
