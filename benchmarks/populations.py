@@ -5,6 +5,7 @@ Each function gives the rows of a candidate table.
 """
 
 import numpy as np
+import polars as pl
 
 TASKS = 400
 POOL = 80
@@ -77,3 +78,59 @@ FOOLING = {
     "A score that fails on rare tasks": score_that_rarely_fails,
     "Six equal arms, and six cheap ones just below": equal_arms,
 }
+
+
+def rare_even_splits():
+    """One task in 14 is a dead heat, on which a vote that stops early often answers otherwise."""
+    return [row for t in range(TASKS) for row in _pool(t, [40, 40] if t % 14 == 0 else [POOL])]
+
+
+def rare_crowds():
+    """On one task in 40, five answers are level."""
+    return [row for t in range(TASKS) for row in _pool(t, [16] * 5 if t % 40 == 0 else [POOL])]
+
+
+FOOLING_WITHOUT_LABELS = {"Rare dead heats": rare_even_splits, "Rare five-way ties": rare_crowds}
+
+
+def small_arm_that_misses_hard_tasks():
+    """It is wrong on one task in 40 more than the large arm, and those tasks are the hard ones."""
+    rows = []
+    for task in range(TASKS):
+        is_hard, is_hopeless = task % 40 == 0, task % 10 == 1
+        for arm, tokens, wrong in (("small", 10, is_hard), ("large", 100, False)):
+            (row,) = _pool(task, [0, 1] if wrong or is_hopeless else [1], arm=arm)
+            rows.append({**row, "output_tokens": tokens, "hard": is_hard})
+    return rows
+
+
+def hard_tasks_with_close_votes():
+    """Pools of 12. On one task in 8, the right answer wins by 7 to 5."""
+    return [
+        row
+        for task in range(TASKS)
+        for row in _pool(task, [7, 5] if task % 8 == 0 else [12], hard=task % 8 == 0)
+    ]
+
+
+LOSSY = {
+    "A small arm that misses hard tasks": small_arm_that_misses_hard_tasks,
+    "Close votes on hard tasks": hard_tasks_with_close_votes,
+}
+
+
+def damaged(table, lost, random):
+    """The table, after `rows`, `labels` or `calls` were lost on most of its hard tasks.
+
+    It is the wrong answers that go, which flatters whatever would have given them. An easy task
+    loses a candidate now and then too.
+    """
+    share = np.where(table["hard"], np.where(table["correct"], 0.02, 0.8), 0.001)
+    is_hit = random.random(table.height) < share
+    kind = random.choice([*lost] or [""], table.height)
+    rows, labels, calls = (pl.Series(is_hit & (kind == one)) for one in ("rows", "labels", "calls"))
+    return table.with_columns(
+        call_failed=calls,
+        answer=pl.when(~calls).then("answer"),
+        correct=pl.when(~calls & ~labels).then("correct"),
+    ).filter(~rows)

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final, Unpack
 
-import polars as pl
-
 from runoff.api.account import account
 from runoff.api.decide import goal_of
 from runoff.api.load import Source, load
@@ -27,7 +25,7 @@ from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.replaying.evidence import deadline_curve, schedules
 from runoff_replay.replaying.replay import replay
-from runoff_replay.showing.missed_tasks import MissedTask, losses
+from runoff_replay.showing.missed_tasks import Losses, MissedTask, losses
 from runoff_replay.trials.lineup import Request
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.documents import Result
@@ -88,7 +86,7 @@ class Report(Parts, Result):
 def report(source: Source, output: File | None = None, **options: Unpack[ReportOptions]) -> Report:
     """The decision, the evidence for it and the ledger, for one HTML page.
 
-    Where the source cannot support a decision, as without labels, `no_decision` says why.
+    Where the source cannot support a decision, as without answers, `no_decision` says why.
 
     Args:
         source: What `load` reads. The folder of a judge's check, among the paths, adds its report.
@@ -114,7 +112,7 @@ def report(source: Source, output: File | None = None, **options: Unpack[ReportO
     paths = [os.fspath(path) for path in inputs if isinstance(path, str | os.PathLike)]
     found = Report(ledger=ledger, judges=judges, paths=[*paths, *origin.name.split(", ")])
     options["labels"] = None  # They are in the recording by now.
-    found = _with_evidence(found, recording, options)
+    found = _with_evidence(found, recording, options, is_check=len(judges) == len(as_list(source)))
     found = replace(found, findings=(found.decision or found.replay or ledger).findings)
     if options["include_content"]:
         task_ids = [task.task_id for task in found.missed]
@@ -124,15 +122,20 @@ def report(source: Source, output: File | None = None, **options: Unpack[ReportO
     return found
 
 
-def _with_evidence(found: Report, recording: Recording, options: ReportOptions) -> Report:
-    """Add the decision if there can be one, and then whatever can be replayed."""
+def _with_evidence(
+    found: Report, recording: Recording, options: ReportOptions, *, is_check: bool
+) -> Report:
+    """Add the decision if there can be one, and then whatever can be replayed.
+
+    The calls of a judge's check look like answers without labels, but are nothing to decide on.
+    """
     goal, scores = goal_of(options), as_list(options["score"])
     given: dict[str, Any] = {**options, "deadline_ms": options["deadline_ms"] or None}
     has_goal = any(given[name] != flag.default for name, flag in flags_of(GoalOptions).items())
     sweep = Sweep("all", options["seed"], options["executor"])
     ran_live = recording.tasks["policy"].count() > 0
     try:
-        task_set = read_task_set(recording, options)
+        task_set = read_task_set(recording, options, needs_labels=is_check, keeps_unlabelled=True)
     except InputError as error:
         if has_goal or scores or options["threshold"] is not None or _is_graded(recording):
             raise
@@ -144,9 +147,22 @@ def _with_evidence(found: Report, recording: Recording, options: ReportOptions) 
     except InputError as error:
         if has_goal:
             raise
+        if not task_set.labelled.shows_accuracy:
+            return replace(found, no_decision=str(error))
         found = replace(found, no_decision=None if ran_live else str(error))
     if found.decision:
-        task_set = task_set.where(pl.col("task_id").is_in(found.decision.reported_on))
+        task_set, ran_live = found.decision.reported_tasks, False
+        if not found.decision.labelled.shows_accuracy:  # The other sections are about accuracy.
+            policy, row, role = _subject(found, task_set)
+            subject = Subject(
+                policy=policy,
+                row=row,
+                role=role,
+                ran_live=False,
+                schedules=[],
+                losses=Losses(0, [], []),
+            )
+            return replace(found, subject=subject)
     if ran_live:
         sweep = Sweep("prefix", options["seed"], options["executor"])
     # The curves show the chosen rule with its own settings. A threshold suits only its own score.

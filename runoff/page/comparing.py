@@ -47,6 +47,13 @@ def sections(parts: Parts, subject: Subject, replay: Replay) -> Iterator[Section
         yield Section("by-deadline", "What a deadline would do", "replayed", answers, pieces)
 
 
+def of_agreement(parts: Parts, subject: Subject) -> Iterator[Section]:
+    """All that can be held against the policy where labels are lacking."""
+    decision, costs = parts.decision, parts.has_invented_costs
+    if decision and decision.ladder:
+        yield Section("ladder", "How it was tested", "replayed", costs, _ladder(decision, subject))
+
+
 def _ladder(decision: Decision, subject: Subject) -> Pieces:
     tasks = decision.ladder[0].row.tasks
     where = f"the {counted(tasks, 'held-out task')}"
@@ -60,6 +67,8 @@ def _ladder(decision: Decision, subject: Subject) -> Pieces:
         "that the policy could be, with 95% confidence. It passes if that is above the tolerance, "
         f"a loss of {points(decision.goal.tolerance)}."
     )
+    if not decision.labelled.shows_accuracy:
+        lede += " Any other answer than the baseline's is a loss, unless labels say otherwise."
     costs = figures.Costs((rung.row for rung in decision.ladder), decision.cost_unit)
     cells = []
     for rung in decision.ladder:
@@ -76,7 +85,7 @@ def _ladder(decision: Decision, subject: Subject) -> Pieces:
     elif decision.chosen and all(rung.policy != subject.policy for rung in decision.ladder):
         pieces.append(f"{sentence(subject.name)} is not one of these, so none of them is ringed.")
     if any(rung.passed is not None for rung in decision.ladder):
-        label = "Each tested policy's accuracy against the baseline, by its cost"
+        label = "Each tested policy against the baseline, by its cost"
         return [*pieces, Figure(label, partial(deciding.ladder, decision), table)]
     return [*pieces, table]
 

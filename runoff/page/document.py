@@ -38,6 +38,8 @@ def page(parts: Parts) -> str:
             before = list(comparing.sections(parts, subject, replay))
         after = [recorded.scores(parts, subject, replay), recorded.money(parts)]
         after += judge.sections(parts)
+    elif subject:
+        before = list(comparing.of_agreement(parts, subject))
     has_losses = subject and (subject.losses.missed or subject.losses.hopeless)
     reword = partial(_for_a_reader, [*parts.paths, *(check.folder for check in parts.judges)])
     return render(

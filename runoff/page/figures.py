@@ -7,7 +7,7 @@ from runoff.views import names, text
 from runoff.views.model import Table
 from runoff.views.wording import sentence
 from runoff_replay.data.costs import Unit
-from runoff_replay.deciding.decision import Decision
+from runoff_replay.deciding.decision import Contender, Decision
 from runoff_replay.stats.intervals import Interval
 from runoff_replay.trials.curves import cost_range, p95
 from runoff_replay.trials.rows import Row
@@ -62,6 +62,16 @@ class Costs:
         if known.low == known.high:
             return amount
         return f"at least {amount}" if known.low else text.UNKNOWN
+
+
+def agreements(named: Sequence[tuple[str, Contender]], unit: Unit) -> Table:
+    """As `table_of`, where labels are lacking."""
+    table = table_of([(name, one.test) for name, one in named], unit)
+    cells = [
+        [row[0], text.percent(one.agreement_pct), *row[3:]]
+        for row, (_, one) in zip(table.rows, named, strict=True)
+    ]
+    return Table([table.headers[0], "Agrees with the baseline", *table.headers[3:]], cells)
 
 
 def table_of(named: Sequence[tuple[str, Row]], unit: Unit, first: str = "Policy") -> Table:

@@ -48,7 +48,7 @@ class Opening:
 
 def opening(parts: Parts) -> Opening:
     decision, subject, findings = parts.decision, parts.subject, _findings(parts)
-    if decision and subject and parts.replay:
+    if decision and subject:
         headline, standing = wording(decision)
         cards = _cards(subject.row, decision.cost_unit, decision) if decision.can_freeze else []
         return Opening(
@@ -90,10 +90,11 @@ def _cards(row: Row, unit: Unit, decision: Decision | None) -> list[Card]:
     costs = figures.Costs([row], unit)
     cost = [_times(cost_multiple(row, o, unit), name) for name, o in others.items()]
     cost.append(f"Answers drawn, on average: {text.count(row.mean_candidates)}")
-    cards = [
-        Card("Accuracy", text.percent(row.correct_per_task_pct), accuracy),
-        Card(costs.header, costs.of(row), list(filter(None, cost))),
-    ]
+    first = Card("Accuracy", text.percent(row.correct_per_task_pct), accuracy)
+    if decision and decision.chosen and not decision.labelled.shows_accuracy:
+        share = f"The share of {counted(row.tasks, 'task')} on which it answers like the baseline"
+        first = Card("Agreement", text.percent(decision.chosen.agreement_pct), [share])
+    cards = [first, Card(costs.header, costs.of(row), list(filter(None, cost)))]
     if p95(row) is not None:
         waits = [_times(wait_multiple(row, o), name) for name, o in others.items()]
         waits.append(_SOURCES_OF_TIME[row.latency.source])
@@ -107,30 +108,40 @@ def _times(multiple: str | None, name: str) -> str:
 
 
 def _contenders(parts: Parts, decision: Decision, subject: Subject) -> Iterator[Block]:
+    shows_accuracy = decision.labelled.shows_accuracy
+    which = "the most accurate" if shows_accuracy else "one"
     yield (
-        f"{_TERMS} The baseline is the most accurate of the simple policies, which always draw "
-        "the most answers that they may, and pick by a vote or a score."
+        f"{_TERMS} The baseline is {which} of the simple policies, which always draw the most "
+        "answers that they may, and pick by a vote or a score."
     )
     roles = {
         names.role(decision): decision.chosen,
         "cheaper, but unproven": decision.unproven,
+        "clearly better": decision.best,
         "baseline": decision.baseline,
         "single answer": decision.single,
     }
-    rows = {one.policy: one.test for one in roles.values() if one}
+    rows = {one.policy: one for one in roles.values() if one}
     named = []
-    for policy, row in rows.items():
+    for policy, contender in rows.items():
         name = both([role for role, one in roles.items() if one and one.policy == policy])
         if policy != decision.single.policy or policy.arms:
             name += f": {in_words(policy)}"
-        named.append((starred(name, policy == subject.policy), row))
-    yield figures.table_of(named, decision.cost_unit)
+        named.append((starred(name, policy == subject.policy), contender))
+    if shows_accuracy:
+        yield figures.table_of([(name, one.test) for name, one in named], decision.cost_unit)
+    else:
+        yield figures.agreements(named, decision.cost_unit)
     said = (
         f"These figures are from {len(decision.reported_on):,} of the "
         f"{counted(parts.ledger.tasks.height, 'task')}, which were held out while the policies "
-        "were ranked. The accuracy on new tasks of the same kind is likely to lie in the 95% "
-        "interval. A point is one percentage point of accuracy."
+        "were ranked."
     )
+    if shows_accuracy:
+        said += (
+            " The accuracy on new tasks of the same kind is likely to lie in the 95% interval. "
+            "A point is one percentage point of accuracy."
+        )
     if p95(subject.row) is not None:
         said += " The p95 wait is the longest that 95% of tasks have to wait."
     stages = [stage for policy in rows for stage in policy.stages]

@@ -6,7 +6,8 @@ from typing import Final
 
 from runoff.page.parts import Parts
 from runoff.views import text
-from runoff.views.wording import points, sentence
+from runoff.views.verdict import amount
+from runoff.views.wording import sentence
 from runoff_replay.deciding.decision import Decision
 from runoff_traces.base.documents import encode
 from runoff_traces.format.run_folder import Manifest
@@ -59,7 +60,7 @@ def _of_run(manifest: Manifest) -> Iterator[Fact]:
 
 def _limits(decision: Decision) -> Iterator[Fact]:
     goal = decision.goal
-    yield "Accuracy that may be lost", points(goal.tolerance)
+    yield "Tolerance", amount(decision, goal.tolerance)
     if goal.max_n is not None:
         yield "Most answers from one model", text.count(goal.max_n)
     if goal.max_cost_per_task is not None:

@@ -75,12 +75,8 @@ def test_the_unproven_policy_is_cheaper_and_is_frozen_only_when_asked_for(
 
 def test_the_baseline_is_shipped_where_nothing_cheaper_is_shown_and_more_tasks_show_it():
     def pools(tasks):
-        return recording(
-            {
-                f"q{t}": [replace(RIGHT, answer=None), replace(WRONG, answer=None)]
-                for t in range(tasks)
-            }
-        )
+        right, wrong = replace(RIGHT, answer=None), replace(WRONG, answer=None)
+        return recording({f"q{t}": [replace(right, score=1 + t), wrong] for t in range(tasks)})
 
     few = runoff.decide(pools(60), tolerance=5)
     assert (few.verdict, few.policy.name, few.guarantee.lower_points) == ("ship", "proxy", 0)
@@ -155,7 +151,7 @@ def test_a_choice_that_the_test_tasks_contradict_exits_with_1_and_is_not_frozen(
     done = cli("decide", table, "--tolerance", 10, "--output", "policy.json")
     said = " ".join(done.out.split())
     assert (done.code, "Ship" in said) == (1, False)
-    assert "It gets 0.0% of them right, where" in said
+    assert "On those it gets 0.0% right, where" in said
     assert not (tmp_path / "policy.json").exists()
 
 
@@ -259,7 +255,7 @@ def test_unknown_usage_blocks_a_ranking_only_where_it_could_change_it(prices):
     with pytest.raises(InputError, match="allow_unknown"):
         runoff.decide(made, prices=prices, tolerance=10)
     anyway = runoff.decide(made, prices=prices, tolerance=10, allow_unknown=True)
-    assert anyway.policy.name == "first_passing"
+    assert anyway.policy.stop_at == 0.9
 
 
 @pytest.mark.parametrize(("tasks", "verdict"), [(56, "cannot certify"), (58, "ship")])

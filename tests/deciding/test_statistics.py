@@ -4,7 +4,7 @@ from scipy.special import betaincinv
 
 from runoff_replay.stats.bound import lower_bound
 from runoff_replay.stats.intervals import ratio_interval
-from runoff_replay.stats.ladder import rungs, tasks_to_pass, walk
+from runoff_replay.stats.ladder import Evidence, rungs, tasks_to_pass, walk
 
 
 @pytest.mark.parametrize(("tasks", "lost"), [(10, 0), (10, 5), (300, 0), (300, 3), (10**5, 4000)])
@@ -44,14 +44,16 @@ def test_rungs_go_from_safest_to_cheapest_and_each_saves_something():
 
 def test_no_rung_is_tested_after_one_fails():
     same, worse = np.zeros(400), np.full(400, -0.05)
-    passes = [passed for _, passed in walk([(d, None, 1) for d in (same, worse, same)], 0.01)]
+    passes = [
+        passed for _, passed in walk([[Evidence(d, None, 1)] for d in (same, worse, same)], 0.01)
+    ]
     assert passes == [True, False]
 
 
 def test_policies_that_never_differ_need_three_hundred_tasks_for_one_point():
-    assert 100 + tasks_to_pass(np.zeros(100), None, 1, 0.01, 100) == 300
-    assert tasks_to_pass(np.zeros(100), None, 0.1, 0.01, 100) == 0
-    assert tasks_to_pass(np.full(100, -0.02), None, 1, 0.01, 100) is None
+    assert 100 + tasks_to_pass([Evidence(np.zeros(100), None, 1)], 0.01, 100) == 300
+    assert tasks_to_pass([Evidence(np.zeros(100), None, 0.1)], 0.01, 100) == 0
+    assert tasks_to_pass([Evidence(np.full(100, -0.02), None, 1)], 0.01, 100) is None
 
 
 def test_a_ratio_of_long_tailed_costs_is_covered():

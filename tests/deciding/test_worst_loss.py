@@ -5,7 +5,7 @@ import pytest
 
 from runoff import Policy
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.deciding.worst_loss import WorstLosses
+from runoff_replay.deciding.worst_loss import WorstAccuracyLosses
 from runoff_replay.engine.sweep import Sweep
 from tests.replay.made import Candidate, recording
 
@@ -28,14 +28,14 @@ def test_no_random_pool_loses_more_than_the_worst_loss(size):
     policies += [Policy("lead_vote", n, margin=margin) for n in (8, 12) for margin in (2, 4, 5)]
     task_set, sweep = TaskSet.of(recording(pools)), Sweep("all", rows_wanted=40_000, timed=False)
     baseline, *others = sweep.performances(task_set, [VOTE, *policies])
-    worst = WorstLosses(VOTE, size)
+    worst = WorstAccuracyLosses(VOTE, size)
     for policy, performance in zip(policies, others, strict=True):
         met = (baseline.correct - performance.correct).max()
         assert worst.of(policy) - 0.3 < met < worst.of(policy) + 0.05, policy
 
 
 def test_only_stopping_when_the_vote_is_decided_loses_nothing():
-    worst = WorstLosses(VOTE, 16)
+    worst = WorstAccuracyLosses(VOTE, 16)
     assert worst.of(Policy("lead_vote", 12, margin=7)) == 0
     assert worst.of(Policy("lead_vote", 12, margin=6)) > 0
 
@@ -50,7 +50,7 @@ def test_only_stopping_when_the_vote_is_decided_loses_nothing():
     ],
 )
 def test_a_policy_that_sees_other_candidates_or_scores_can_lose_a_whole_task(policy):
-    assert WorstLosses(VOTE, 16).of(policy) == 1
+    assert WorstAccuracyLosses(VOTE, 16).of(policy) == 1
 
 
 @pytest.mark.parametrize(("size", "n"), [(2, 2), (4, 2), (5, 4), (6, 6)])
@@ -67,7 +67,7 @@ def test_no_small_pool_at_all_loses_more_than_the_worst_loss(size, n):
         policies += [Policy("lead_vote", fewer, margin=margin) for margin in (1, 2, 3)]
     task_set, sweep = TaskSet.of(recording(pools)), Sweep("all", rows_wanted=10**6, timed=False)
     baseline, *others = sweep.performances(task_set, [Policy("vote", n), *policies])
-    worst = WorstLosses(Policy("vote", n), size)
+    worst = WorstAccuracyLosses(Policy("vote", n), size)
     for policy, performance in zip(policies, others, strict=True):
         met = (baseline.correct - performance.correct).max()
         assert met == pytest.approx(worst.of(policy), abs=0.035), policy

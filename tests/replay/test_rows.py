@@ -23,9 +23,7 @@ def codes(result):
 
 def with_unlabelled(count):
     pools = {f"q{task}": [RIGHT, WRONG] for task in range(40)}
-    return recording(
-        pools | {f"q{task}": [RIGHT, Candidate(correct=None)] for task in range(count)}
-    )
+    return recording(pools | {f"q{task}": [RIGHT, Candidate("new", None)] for task in range(count)})
 
 
 def test_a_few_tasks_that_lack_a_label_are_left_out_and_named():

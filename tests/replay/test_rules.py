@@ -46,7 +46,7 @@ def test_flipping_labels_and_shuffling_rows_changes_no_selection(pools, replayed
     made = recording(pools)
     changed = replace(
         made,
-        labels=made.labels.with_columns(~pl.col("correct")).sample(
+        labels=made.labels.with_columns(~pl.col("correct"), quality=1 - pl.col("quality")).sample(
             fraction=1, shuffle=True, seed=1
         ),
         scores=made.scores.sample(fraction=1, shuffle=True, seed=2),

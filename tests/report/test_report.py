@@ -99,7 +99,7 @@ class TestWords:
         first = page(
             write(tmp_path / "pool.csv", rows), "--prices", prices, "--tolerance", 0
         ).sections["decision"]
-        assert "Draw up to 3 answers and stop as soon as" in first
+        assert "Ship this: draw up to 3 answers and stop as soon as" in first
         assert "Accuracy100.0%66.7% for a single answer" in first
         # The first two answers agree in a third of the orders, and the third is then not drawn.
         assert "Cost of 1,000 tasks$4.002.7x that of a single answer" in first
@@ -148,15 +148,23 @@ class TestWords:
         [
             (["latency_ms"], ["by-deadline"]),
             (["score_judge"], ["verifier"]),
-            (["correct"], ["decision", *CHARTED, "missed", "verifier"]),
+            (["correct"], [*CHARTED[1:], "missed", "verifier"]),
         ],
     )
     def test_a_section_without_data_is_left_out(self, page, tmp_path, without, gone):
         sections = page(table(tmp_path / "pool.csv", without=without)).sections
         assert [name for name in STEPS if name not in sections] == gone
 
+    def test_without_labels_the_page_speaks_of_agreement_and_never_of_accuracy(
+        self, page, tmp_path
+    ):
+        sections = page(table(tmp_path / "pool.csv", tasks=90, without=["correct"])).sections
+        assert "Agrees with the baseline" in sections["decision"]
+        assert not re.search("[Aa]ccura|% right", " ".join(sections.values()))
+
     def test_the_top_of_the_page_says_why_there_is_no_decision(self, page, tmp_path):
-        unlabelled = page(table(tmp_path / "pool.csv", without=["correct"])).sections
+        bare = table(tmp_path / "pool.csv", without=["correct", "answer", "score_judge"])
+        unlabelled = page(bare).sections
         assert "No decision. pool.csv: has no labels" in unlabelled["summary"]
         assert str(tmp_path) not in "".join(unlabelled.values())
         single = page(table(tmp_path / "one.csv", tasks=1)).sections
@@ -287,7 +295,7 @@ def test_unknown_usage_is_on_the_chart_and_in_the_decision(page, tmp_path, price
         ([], ["--tolerance", "nan"], "tolerance must be"),
         ([], ["--score", "other"], "no score named other"),
         (["correct"], ["--seed", "-1"], "seed must be"),
-        (["correct"], ["--max-n", "2"], "has no labels"),
+        (["correct"], ["--max-error-rate", "0.1"], "has no labels"),
         (["latency_ms"], ["--max-p95", "1s"], "holds no times"),
     ],
 )
@@ -303,10 +311,6 @@ def test_bad_sources_and_outputs_are_refused(cli, tmp_path):
     pool = table(tmp_path / "pool.csv")
     assert "is an input" in cli("report", pool, "--output", pool).err
     assert "--output report.html" in cli("report", pool).err
-    gap = write(
-        tmp_path / "gap.csv", [{"task_id": "q", "answer": "a", "correct": c} for c in (1, "")]
-    )
-    assert "no label for candidate 1" in cli("report", gap, "--json").err
     wide = write(tmp_path / "wide.csv", [{"task_id": "q", **{f"score_{i}": 1 for i in range(13)}}])
     assert "up to 12 scores" in cli("report", wide, "--json").err
 

@@ -27,13 +27,19 @@ def to_label(
     An answer matters where a policy that is not yet proven gives another one than the baseline.
     Labels on the tasks that only order the ladder prove nothing, unless they settle the baseline.
     """
-    waiting = [rung.policy for rung in ladder if not rung.passed]
-    worth = {policy: _NEXT_RUNG**place for place, policy in enumerate(waiting)}
+    passed = sum(bool(rung.passed) for rung in ladder)
+    worth = dict(
+        zip((rung.policy for rung in ladder), worth_of_rungs(len(ladder), passed), strict=True)
+    )
     worth |= dict.fromkeys(baselines.arms[1:], 1.0)
-    worth = {rung.policy: _NEXT_RUNG ** len(ladder) for rung in ladder} | worth
     tasks = parts.choosing if len(baselines.arms) > 1 else parts.certifying
     rows = _disputed(tasks, baselines.policy, worth, replace(sweep, timed=False, paired=True))
     return tasks.candidates.recording.candidates.select(IDS)[rows]
+
+
+def worth_of_rungs(count: int, passed: int) -> list[float]:
+    """The first to fail counts most. One that passed matters only if the order changes."""
+    return [_NEXT_RUNG ** (place - passed if place >= passed else count) for place in range(count)]
 
 
 def _disputed(
@@ -41,7 +47,7 @@ def _disputed(
 ) -> pl.Series:
     """Rows of the candidates table."""
     candidates = task_set.candidates
-    reference, *_ = sweep.performances(task_set, [baseline])
+    (reference,) = sweep.performances(task_set, [baseline])
     theirs = answers_of(task_set, reference)
     use, is_wanted = np.zeros(len(candidates.pool_size)), np.zeros(len(candidates.task), bool)
     for policy, performance in zip(worth, sweep.performances(task_set, list(worth)), strict=True):
