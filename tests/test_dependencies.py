@@ -25,9 +25,9 @@ def imported_modules():
         for path in (ROOT / package).rglob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.Import):
-                    yield from (alias.name.partition(".")[0] for alias in node.names)
+                    yield from (alias.name for alias in node.names)
                 elif isinstance(node, ast.ImportFrom) and not node.level:
-                    yield node.module.partition(".")[0]
+                    yield node.module
 
 
 def test_every_imported_library_is_declared():
@@ -35,10 +35,22 @@ def test_every_imported_library_is_declared():
     extras = [project["optional-dependencies"][name] for name in ("inspect", "dask", "serve")]
     declared = {normalised(line) for lines in [project["dependencies"], *extras] for line in lines}
     owners = packages_distributions()
-    foreign = {name for name in imported_modules() if not name.startswith("runoff")}
+    foreign = {
+        name.partition(".")[0] for name in imported_modules() if not name.startswith("runoff")
+    }
     foreign -= {*sys.stdlib_module_names, *NOT_OURS_TO_INSTALL}
     assert "polars" in foreign
     assert {name for name in foreign if not declared & set(map(normalised, owners[name]))} == set()
+
+
+def test_the_core_is_built_on_anyio_opentelemetry_and_structlog():
+    project = SETTINGS["project"]
+    needed = {"anyio", "opentelemetry-sdk", "opentelemetry-exporter-otlp", "structlog"}
+    assert needed <= set(map(normalised, project["dependencies"]))
+    assert "pytest-anyio" in map(normalised, project["optional-dependencies"]["test"])
+    used = {"anyio", "opentelemetry.sdk.trace", "structlog"}
+    used |= {f"opentelemetry.exporter.otlp.proto.{protocol}" for protocol in ("http", "grpc")}
+    assert used <= set(imported_modules())
 
 
 def resolved(*requirements):
@@ -50,7 +62,8 @@ def resolved(*requirements):
 
 @pytest.mark.integration
 @pytest.mark.parametrize(
-    "peer", ["google-adk", "deepeval", "crewai", "litellm[proxy]", "dspy", "lm-eval", "vllm"]
+    "peer",
+    ["logfire", "google-adk", "deepeval", "crewai", "litellm[proxy]", "dspy", "lm-eval", "vllm"],
 )
 def test_runoff_does_not_hold_back(peer):
     latest = resolved(peer)[normalised(peer)]

@@ -1,21 +1,16 @@
 """Real client libraries, with their default settings, against a server that keeps its own bill."""
 
-import hashlib
 import json
-import os
 import subprocess
-import sys
-import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
-import platformdirs
 import pytest
-from filelock import FileLock
 
 import runoff
 from tests.clients.programs import CANDIDATES, TASKS
 from tests.clients.provider import ANSWER
+from tests.environments import environment_with
 
 pytestmark = pytest.mark.integration
 
@@ -57,20 +52,8 @@ OFFLINE = {
 @pytest.fixture(scope="module")
 def environment():
     """An interpreter that has the libraries, and the variables that show it this checkout."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    packages = LIBRARIES + project["project"]["dependencies"]
-    digest = hashlib.sha256(repr((sys.version, packages)).encode()).hexdigest()[:12]
-    folder = platformdirs.user_cache_path("runoff", ensure_exists=True) / f"clients-{digest}"
-    python = folder / "bin/python"
-    with FileLock(f"{folder}.lock"):
-        if not (folder / ".done").exists():
-            uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
-            subprocess.run([*uv, "pip", "install", "--python", python, *packages], check=True)
-            (folder / ".done").touch()
-    sources = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
-    path = os.pathsep.join(str((ROOT / source).parent) for source in sources)
-    return python, OFFLINE | {"PYTHONPATH": path, "PATH": os.environ["PATH"]}
+    python, variables = environment_with("clients", LIBRARIES)
+    return python, OFFLINE | variables
 
 
 @pytest.fixture(scope="module")
