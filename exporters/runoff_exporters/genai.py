@@ -26,14 +26,16 @@ SETTING_NAMES: Final = frozenset(name for name, _ in _SETTINGS.values())
 
 
 def settings(body: Mapping[str, Any]) -> Json:
-    """The sampling settings of a request in any provider's form."""
+    """The sampling settings of a request in any provider's form, or of a table's row."""
     nested = body.get("generationConfig") or body.get("inferenceConfig") or body.get("options")
     found = {**nested, **body} if isinstance(nested, Mapping) else body
-    return {
-        name: kind(found[key])
-        for key, (name, kind) in _SETTINGS.items()
-        if isinstance(found.get(key), int | float) and abs(found[key]) < 2**63
-    }
+    attributes = {}
+    for key, (name, kind) in _SETTINGS.items():
+        if (given := found.get(key)) is not None:
+            with suppress(TypeError, ValueError, OverflowError):
+                if abs(number := kind(given)) < 2**63:
+                    attributes[name] = number
+    return attributes
 
 
 @lru_cache(256)

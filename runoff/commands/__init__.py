@@ -1,9 +1,5 @@
 """The command line. A command's module imports its work when it runs, so that help is quick."""
 
-import atexit
-import gc
-import io
-import os
 import sys
 from typing import Annotated
 
@@ -28,6 +24,7 @@ from runoff.commands import (
 )
 from runoff.commands.declare import as_flags, register
 from runoff.commands.results import Exit
+from runoff_traces.base import process
 from runoff_traces.base.errors import InputError
 
 # These run no user code.
@@ -72,22 +69,10 @@ def _version(
         raise typer.Exit
 
 
-def _tune_for_analysis(command: str) -> None:
-    """Polars and NumPy read these variables as they are imported, which must come after this."""
-    # Collecting takes a tenth of a short command, mostly to look through imported modules.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    # The allocator of Polars keeps four pools a core, and what one frees the others cannot use.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{os.cpu_count() or 1}")
-    if command == "account":  # It does no linear algebra, and OpenBLAS's idle threads spin.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe on Windows is not UTF-8.
+    process.escape_unprintable_output()
     if sys.argv[1:2] and sys.argv[1] in _ANALYSES:
-        _tune_for_analysis(sys.argv[1])
+        process.tune_for_analysis(uses_linear_algebra=sys.argv[1] != "account")
     try:
         app(prog_name="runoff")
     except InputError as error:

@@ -1,7 +1,6 @@
 """`runoff demo`."""
 
 import sys
-from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Unpack
@@ -13,6 +12,7 @@ from runoff.commands.calling import folder_for, protect_run
 from runoff.commands.event_loop import Backend, on_loop
 from runoff.commands.results import Saving, emit, show
 from runoff.options.calling import CopyOptions, DirectoryOptions, harness_options
+from runoff_traces.base.process import printing_to
 
 
 def demo(
@@ -40,7 +40,7 @@ def demo(
     summary = on_loop(partial(record_demo, folder, harness_options(options), fixture), backend)
     ledger = runoff.account(folder)
     emit(ledger, saving, ledger_view(ledger))
-    with redirect_stdout(sys.stderr if saving["as_json"] else sys.stdout):
+    with printing_to(sys.stderr if saving["as_json"] else sys.stdout):
         show([f"The sleeps were real. The run is in {folder}."])
         if summary.delivery:
             show(copy_view(summary.delivery, summary.link, folder))

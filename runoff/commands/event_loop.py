@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import redirect_stdout
 from typing import Annotated, Final, Literal, TypeVar
 
 import typer
@@ -17,7 +16,12 @@ def on_loop(work: Callable[[], Awaitable[T]], backend: str = "asyncio", to_go_on
     """Whatever users' code prints goes to stderr, as stdout is for the result."""
     import anyio
 
-    from runoff_traces.base.process import interrupted_once, sigterm_as_interrupt, tuned_for_calls
+    from runoff_traces.base.process import (
+        interrupted_once,
+        printing_to,
+        sigterm_as_interrupt,
+        tuned_for_calls,
+    )
 
     async def guarded() -> T:
         take_over_ctrl_c()
@@ -28,7 +32,7 @@ def on_loop(work: Callable[[], Awaitable[T]], backend: str = "asyncio", to_go_on
         tuned_for_calls(),
         interrupted_once() as take_over_ctrl_c,
         sigterm_as_interrupt(),
-        redirect_stdout(sys.stderr),
+        printing_to(sys.stderr),
     ):
         try:
             return anyio.run(guarded, backend=backend, backend_options=safely)

@@ -1,10 +1,13 @@
 """Runoff as a guest in its user's process."""
 
+import ast
 import csv
 import gc
+import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -60,6 +63,67 @@ def test_a_child_that_is_terminated_dies(python, tmp_path):
     assert done.out.splitlines() == ["-15", "-15", "-15", "-15", "timed out"] * 2
     assert runoff.account(tmp_path / "run").complete
     assert runoff.account(tmp_path / "wrapped").complete
+
+
+ROOT = Path(__file__).parents[2]
+PACKAGES = ("runoff", "judging", "harness", "replay", "accounting", "exporters", "traces")
+EFFECT = re.compile(
+    r"""signal\.(signal|alarm|setitimer|pthread_sigmask|set_wakeup_fd) | atexit\.\w+
+    | gc\.(set_\w+|disable|enable|freeze|unfreeze) | resource\.setrlimit | random\.seed
+    | sys\.(set\w+|addaudithook|std\w+\.reconfigure)
+    | sys\.(path|meta_path|argv|modules)\.(insert|append|remove|pop|update|setdefault)
+    | os\.(chdir|umask|dup2|putenv|nice|_exit|register_at_fork|environ\.(setdefault|update|pop))
+    | warnings\.(filterwarnings|simplefilter|catch_warnings) | logging\.(disable|basicConfig)
+    | contextlib\.(redirect_\w+|chdir) | structlog\.configure\w* | polars\.Config\.set\w+
+    | opentelemetry\.\w+\.set_\w+_provider | numpy\.(seterr|random\.seed)""",
+    re.X,
+)
+NOTEBOOK_VIEW = "__init__.py", "runoff_traces.base.documents.Result.notebook_view"  # Our own.
+# These have their effects only in a child process that is wholly ours.
+OWN_PROCESSES = {"algebra.py", "workers.py"}
+
+
+def effects_in(source):
+    """What a module uses, or assigns to, that belongs to the whole process."""
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = {}
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imported |= {a.asname or a.name: package + a.name for a in node.names}
+    for node in nodes:
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            first, rest = re.fullmatch(r"(\w*)(.*)", ast.unparse(node), re.S).groups()
+            if first in imported:
+                name = imported[first] + rest
+                is_assigned = rest and not isinstance(node.ctx, ast.Load)
+                if is_assigned or EFFECT.fullmatch(name):
+                    yield name
+
+
+def test_every_effect_on_the_process_is_in_one_module():
+    found = {
+        (path.name, effect)
+        for package in PACKAGES
+        for path in (ROOT / package).rglob("*.py")
+        if path.name not in OWN_PROCESSES
+        for effect in effects_in(path.read_text())
+    }
+    assert ("process.py", "signal.signal") in found
+    assert {place for place in found if place[0] != "process.py"} - {NOTEBOOK_VIEW} == set()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from gc import freeze as keep; keep()",
+        "import os; os.environ['A'] = '1'",
+        "import sys; sys.path.insert(0, '.')",
+        "import httpx2; httpx2.Client.send = None",
+    ],
+)
+def test_an_effect_is_found_however_it_is_written(source):
+    assert list(effects_in(source))
 
 
 def settings():

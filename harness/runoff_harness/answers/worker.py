@@ -1,15 +1,15 @@
 """The process in which algebra runs, so that it can be stopped and never holds up this one."""
 
-import atexit
 import json
 import os
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Final
 
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.process import at_exit
 
 TIME_LIMIT_S: Final = 5.0
 _PROGRAM: Final = "runoff_harness.answers.algebra"
@@ -23,6 +23,7 @@ class Worker:
         self._owner = os.getpid()
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
+        self._until_exit = ExitStack()
 
     def ask(self, function: str, *arguments: str) -> Any:
         """What a function of the `algebra` module returns, or None if it fails or takes too long.
@@ -44,7 +45,7 @@ class Worker:
     def close(self) -> None:
         process, self._process = self._process, None
         if process and self._owner == os.getpid():
-            atexit.unregister(self.close)
+            self._until_exit.close()
             process.kill()
             with suppress(OSError):
                 process.communicate()
@@ -60,7 +61,7 @@ class Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C is for the run, which may still have answers to key.
         )
-        atexit.register(self.close)
+        self._until_exit.enter_context(at_exit(self.close))
         if not _exchange(self._process, b""):
             raise InputError(
                 "math-verify could not be started. To see why, run "

@@ -27,6 +27,7 @@ from runoff_harness.endpoint.connections import (
     shared_session,
 )
 from runoff_harness.recording.lag import running_loop
+from runoff_harness.usage.connection_errors import UNSENT, is_among
 from runoff_harness.usage.wire.of_httpx import WATCH
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import cause
@@ -35,14 +36,7 @@ _LARGEST_EVENT_BYTES: Final = 64 << 20
 _LARGEST_WRITE_BYTES: Final = 1 << 20  # aiohttp wants a larger body as a file.
 _UNWATCHED: Final = {WATCH: False}  # The endpoint reports its own requests.
 _NO_TLS: Final = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # It spares loading the certificates.
-_UNSENT: Final = (
-    aiohttp.ClientConnectorError,
-    aiohttp.ConnectionTimeoutError,
-    httpx2.ConnectError,
-    httpx2.ConnectTimeout,
-    httpx2.ProxyError,
-)
-_LOST: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, httpx2.RequestError)
+_FAILURES: Final = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, httpx2.RequestError)
 
 
 class Response(NamedTuple):
@@ -66,7 +60,7 @@ class Response(NamedTuple):
             request=httpx2.Request("POST", "/"),
         )
         source = httpx2.EventSource(stream, max_event_size=_LARGEST_EVENT_BYTES)
-        with suppress(*_LOST):
+        with suppress(*_FAILURES):
             async with aclosing(aiter(source)) as events:  # type: ignore[type-var]
                 async for event in events:
                     yield event.data
@@ -108,9 +102,9 @@ class Transport:
                 yield response
         except aiohttp.ClientHttpProxyError as error:
             raise ConnectionRefusedError(f"the proxy answered {error.status}") from None
-        except _UNSENT as error:
-            raise ConnectionRefusedError(_reason(error)) from None
-        except _LOST as error:
+        except _FAILURES as error:
+            if is_among(error, UNSENT):
+                raise ConnectionRefusedError(_reason(error)) from None
             raise ConnectionError(_reason(error)) from None
 
     async def aclose(self) -> None:

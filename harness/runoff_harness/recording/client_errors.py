@@ -9,40 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final, cast
 
+from runoff_harness.usage.connection_errors import BROKEN, UNREACHABLE, family, is_among
 from runoff_harness.usage.headers import retry_after_s
 
 _LONGEST_CHAIN: Final = 8
 _RETRIED_STATUSES: Final = (408, 409, 429)
-
-# Errors that mean that a connection was lost, by the name of their class or of a base class.
-_CONNECTION_ERRORS: Final = frozenset(
-    {
-        "ConnectionError",  # The standard library, requests and botocore.
-        "IncompleteRead",
-        "URLError",
-        "ChunkedEncodingError",  # requests.
-        "ReadTimeout",
-        "APIConnectionError",  # openai and anthropic.
-        "TransportError",  # httpx.
-        "ClientConnectionError",  # aiohttp.
-        "ClientPayloadError",
-        "HTTPClientError",  # botocore.
-        "IncompleteReadError",
-        "ModelConnectionError",  # pydantic-ai.
-    }
-)
-# Those of them that were raised before a request could be sent.
-_CONNECT_ERRORS: Final = frozenset(
-    {
-        "ConnectionRefusedError",
-        "gaierror",
-        "ConnectError",
-        "ConnectTimeout",
-        "ClientConnectorError",
-        "EndpointConnectionError",
-        "NewConnectionError",
-    }
-)
 
 # The status that an error code stands for. An error inside a stream has no status of its own,
 # and AWS sends some of its throttling errors as HTTP 400.
@@ -86,11 +57,6 @@ class ClientError:
     retry_after_s: float
 
 
-def family(error: BaseException) -> set[str]:
-    """The names of an exception's class and of its base classes."""
-    return {kind.__name__ for kind in type(error).__mro__}
-
-
 def read_client_error(error: BaseException) -> ClientError:
     """Libraries wrap the errors of the clients below them, so the causes are read as well."""
     chain = list(_causes(error))
@@ -106,7 +72,7 @@ def read_client_error(error: BaseException) -> ClientError:
         meant = next(filter(None, (_as_status(part.get("code")) for part in details)), None)
 
     if meant is None:
-        is_transient = not kinds.isdisjoint(_CONNECTION_ERRORS)
+        is_transient = not kinds.isdisjoint(BROKEN)
     else:
         is_transient = meant in _RETRIED_STATUSES or meant >= 500
     if _SPENT_QUOTA in codes or _SPENT_QUOTA in str(error):
@@ -117,7 +83,7 @@ def read_client_error(error: BaseException) -> ClientError:
         status=status or meant,
         is_transient=is_transient,
         is_throttled=is_transient and meant == 429,
-        is_unreachable=meant is None and not kinds.isdisjoint(_CONNECT_ERRORS),
+        is_unreachable=meant is None and not kinds.isdisjoint(UNREACHABLE),
         retry_after_s=retry_after_s(headers) or _retry_delay_s(details),
     )
 
@@ -128,7 +94,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         if not isinstance(cause, BaseException):
             return
         yield cause
-        if cause.__cause__ is None and not family(cause).isdisjoint(_CONNECTION_ERRORS):
+        if cause.__cause__ is None and is_among(cause, BROKEN):
             cause = cause.__context__
         else:
             cause = cause.__cause__

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Final
 
 from runoff_harness.answers.errors import AbortedReply
-from runoff_harness.recording.client_errors import family, read_client_error
+from runoff_harness.recording.client_errors import read_client_error
 from runoff_harness.redaction import REDACTED, Privacy
+from runoff_harness.usage.connection_errors import family
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Outcome
 

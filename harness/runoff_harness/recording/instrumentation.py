@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from typing import Any, Final
-from weakref import WeakValueDictionary
 
 from opentelemetry import trace
 
@@ -14,7 +13,7 @@ from runoff_harness.recording.open_recordings import outside_tasks
 from runoff_harness.recording.scope import current_scope, program_is_tracing
 from runoff_harness.usage.request import Sender
 from runoff_harness.usage.wire.taps import Taps
-from runoff_traces.base.process import patched
+from runoff_traces.base.process import listen_to_spans, patched
 
 
 def _current_sender() -> Sender | None:
@@ -27,7 +26,6 @@ def _current_sender() -> Sender | None:
 
 
 taps: Final = Taps(_current_sender)
-_heard: Final[WeakValueDictionary[int, Any]] = WeakValueDictionary()  # By id: some have no hash.
 
 
 @contextmanager
@@ -54,11 +52,8 @@ def notice_libraries() -> None:
 
 
 def _listen_to(provider: Any) -> None:
-    """OpenTelemetry cannot remove a processor. Outside our blocks, this one does nothing."""
-    provider = getattr(provider, "provider", provider)  # Logfire's has a new one for each set-up.
-    if hasattr(provider, "add_span_processor") and id(provider) not in _heard:
-        _heard[id(provider)] = provider
-        provider.add_span_processor(COPIER)
+    """Logfire's provider wraps another, which is new for each set-up."""
+    listen_to_spans(getattr(provider, "provider", provider), COPIER)
 
 
 def _lending(method: str) -> AbstractContextManager[None]:

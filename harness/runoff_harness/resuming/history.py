@@ -14,6 +14,7 @@ from runoff_harness.recording.failures import ACCOUNT_STATUSES
 from runoff_harness.recording.library_spans import models
 from runoff_harness.recording.opening import require_spans
 from runoff_harness.spec.evaluation import Task
+from runoff_harness.usage.connection_errors import BROKEN
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import run_folder
 from runoff_traces.format import vocabulary as v
@@ -26,15 +27,6 @@ from runoff_traces.format.vocabulary import Outcome, Role
 Attributes = dict[str, Any]
 
 _TIMING_SAMPLE: Final = re.compile(r".*@fan-out-\d+", re.S)
-_LOST_CONNECTIONS: Final = (
-    "ConnectionError",
-    "ConnectionResetError",
-    "ConnectionRefusedError",
-    "APIConnectionError",
-    "ConnectError",
-    "ReadError",
-    "RemoteProtocolError",
-)
 
 
 class History:
@@ -192,7 +184,7 @@ def _failed_in_passing(attributes: Attributes) -> bool:
         return True
     if status := attributes.get(v.HTTP_STATUS):
         return status in ACCOUNT_STATUSES or status == 408 or status >= 500
-    return attributes.get(v.ERROR_TYPE) in _LOST_CONNECTIONS
+    return attributes.get(v.ERROR_TYPE) in BROKEN
 
 
 @lru_cache(256)

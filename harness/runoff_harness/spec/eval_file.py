@@ -5,7 +5,6 @@ import hashlib
 import inspect
 import os
 import re
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +24,7 @@ from runoff_harness.spec.origin import Origin, digest, source_of
 from runoff_harness.usage.bounds import Limits
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import read_bytes, sha256
-from runoff_traces.base.process import importable
+from runoff_traces.base.process import importable, keep_module
 
 AnyEvaluation: TypeAlias = Evaluation | str | os.PathLike[str] | object
 
@@ -44,7 +43,7 @@ def import_file(path: Path) -> ModuleType:
     source = read_bytes(path)
     module = ModuleType(f"runoff_user_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:8]}")
     module.__file__ = file = str(path.resolve())
-    sys.modules[module.__name__] = module
+    keep_module(module)
     try:
         with importable(path.resolve().parent):
             exec(compile(source, file, "exec"), vars(module))

@@ -1,11 +1,13 @@
-"""Every effect that Runoff has on the whole process, each undone when its block ends.
+"""Every effect that Runoff has on the whole process.
 
-Runoff is a guest in the process of whoever imports it. `tuned_for_calls` and `interrupted_once`
-change how the process behaves, so only the command line uses them.
+Runoff is a guest in the process of whoever imports it, so each effect is undone when its block
+ends. The few that have to last are at the end of this file, with their reasons. `tuned_for_calls`,
+`interrupted_once` and `printing_to` change how the process behaves, and are for commands only.
 """
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -14,11 +16,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache, partial
 from pathlib import Path
-from types import FrameType
-from typing import Any, Final
+from types import FrameType, ModuleType
+from typing import Any, Final, TextIO
+from weakref import WeakValueDictionary
 
 if sys.platform != "win32":
     import resource
@@ -31,6 +34,7 @@ _SAME_INTERRUPTION_S: Final = 1.0
 _lock: Final = threading.RLock()
 _holders: Final[Counter[Hashable]] = Counter()
 _undoing: Final[dict[Hashable, ExitStack]] = {}
+_heard: Final[WeakValueDictionary[int, Any]] = WeakValueDictionary()  # By id: some have no hash.
 
 
 @contextmanager
@@ -214,6 +218,11 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
         yield
 
 
+def printing_to(stream: TextIO) -> AbstractContextManager[object]:
+    """Send what users' code prints to a stream, so that stdout holds only a command's result."""
+    return redirect_stdout(stream)
+
+
 def _in_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
@@ -245,3 +254,33 @@ def tuned_for_calls() -> Iterator[None]:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
                 undo.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
         yield
+
+
+def keep_module(module: ModuleType) -> None:
+    """This lasts: dataclasses and pickle look an eval file's module up by its name."""
+    sys.modules[module.__name__] = module
+
+
+def listen_to_spans(provider: Any, processor: object) -> None:
+    """This lasts: OpenTelemetry cannot remove a processor. Each provider gets it only once."""
+    with _lock:
+        if hasattr(provider, "add_span_processor") and id(provider) not in _heard:
+            _heard[id(provider)] = provider
+            provider.add_span_processor(processor)
+
+
+def escape_unprintable_output() -> None:
+    """This lasts, and is for commands only. A pipe on Windows is not UTF-8."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def tune_for_analysis(*, uses_linear_algebra: bool) -> None:
+    """This lasts, and is for commands only. Call it before Polars and NumPy are imported."""
+    # Collecting takes a tenth of a short command, mostly to look through imported modules.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    # The allocator of Polars keeps four pools a core, and what one frees the others cannot use.
+    os.environ.setdefault("_RJEM_MALLOC_CONF", f"narenas:{os.cpu_count() or 1}")
+    if not uses_linear_algebra:  # OpenBLAS's idle threads spin.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

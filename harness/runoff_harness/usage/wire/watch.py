@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Any, Final
 
 from runoff_harness.usage.bounds import Limits
+from runoff_harness.usage.connection_errors import UNSENT, is_among
 from runoff_harness.usage.request import Request, Sender
 from runoff_harness.usage.wire.bodies import BodyReader
 from runoff_harness.usage.wire.targets import Target, target_of
@@ -14,19 +15,6 @@ FindSender = Callable[[], Sender | None]  # Whom the running code makes its requ
 # The class, the name of its method, and what makes the method's replacement.
 Patch = tuple[type, str, Callable[[Any], Any]]
 
-# Each library's own names for the errors that come before any byte of a request has left.
-_UNSENT: Final = frozenset(
-    [
-        "ConnectError",
-        "ConnectTimeout",
-        "PoolTimeout",
-        "ProxyError",
-        "UnsupportedProtocol",
-        "ClientConnectorError",
-        "ConnectionTimeoutError",
-        "ConnectionRefusedError",
-    ]
-)
 # One library may send through another, as LiteLLM's httpx does through aiohttp.
 _sending_for: Final[ContextVar[Sender | None]] = ContextVar("runoff_sending_for", default=None)
 
@@ -96,7 +84,7 @@ def _never_left(error: BaseException) -> bool:
     cause = error.__cause__
     if cause is not None and type(cause).__module__.startswith("aiohttp"):
         error = cause
-    return any(kind.__name__ in _UNSENT for kind in type(error).__mro__)
+    return is_among(error, UNSENT)
 
 
 def passing(pieces: Iterator[bytes], reader: BodyReader) -> Iterator[bytes]:
