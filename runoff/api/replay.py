@@ -41,11 +41,12 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
         scores=as_list(options["score"]),
         spare=as_list(options["spare"]),
         max_in_flight=options["max_in_flight"],
+        score_max=options["score_max"],
         choices=options["choices"],
         parameters={name: options.get(name) for name in PARAMETERS},
     )
     sweep = Sweep(options["pools"], options["seed"], options["executor"])
-    task_set = read_task_set(source, options)
+    task_set = read_task_set(source, options, needs_labels=False)
     hashes = input_hashes(task_set, options["prices"])
     return analysis.replay(
         task_set,

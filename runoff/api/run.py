@@ -55,7 +55,7 @@ async def run(
     if policy is not None:
         from runoff_replay.policies.policy import as_policy
 
-        policy = as_policy(policy)
+        policy = as_policy(policy).stopping_at(options["score_max"])
     sampling = Sampling(
         n=options["n"],
         policy=policy,

@@ -27,6 +27,7 @@ from runoff_harness.spec.evaluation import Evaluation
 from runoff_harness.spec.options import MAX_N, whole
 from runoff_replay.policies.policy import Policy, as_policy
 from runoff_replay.policies.policy_file import PolicyFile
+from runoff_replay.policies.rules.votes import VOTE
 from runoff_traces.base.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,7 +120,7 @@ def _settings(source: AnyEvaluation | None, options: ServeOptions) -> "Settings"
         if len(counts) > 1:
             raise InputError("A vote draws equally from its arms. Leave n out of `arms_file`.")
         arms = evaluation.arm_names
-        policy = Policy("vote", counts.pop() * len(arms), arms=arms)
+        policy = Policy(VOTE, counts.pop() * len(arms), arms=arms)
     if options["choices"] is not None:
         policy = policy.with_choices(options["choices"])
     if baseline:
@@ -159,8 +160,8 @@ def _policies(options: ServeOptions, *, finds_answers: bool) -> tuple[Policy, Po
     if (given is None) == (n is None):
         raise InputError("Give either `policy`, a policy file, or `n`, the size of a vote.")
     if given is None:
-        return Policy("vote", whole("`n`", n, 1, MAX_N)), None
-    policy = as_policy(given)
+        return Policy(VOTE, whole("`n`", n, 1, MAX_N)), None
+    policy = as_policy(given).stopping_at(options["score_max"])
     if isinstance(given, Policy) or not Path(given).is_file():
         return policy, None
     file = PolicyFile.read(given)

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Annotated, TypedDict
+from typing import Annotated
 
 from runoff.options.declare import Flag, switch
-from runoff.options.replay import ChoicesOptions, ScoreOptions, SeedOptions, TaskSetOptions
+from runoff.options.replay import (
+    ChoicesOptions,
+    ScoreMaxOptions,
+    ScoreOptions,
+    SeedOptions,
+    TaskSetOptions,
+)
 from runoff.options.values import deadlines, milliseconds
 
 
 def _real_deadlines(flag: str, values: Iterable[str]) -> list[float]:
     return [ms for ms in deadlines(flag, values) if ms is not None]
-
-
-class ScoreMaxOptions(TypedDict, total=False):
-    score_max: Annotated[
-        float | None,
-        Flag("The highest score that the verifier can give. Best-of-n stops there.", "X", float),
-    ]
 
 
 class GoalOptions(ChoicesOptions, ScoreMaxOptions, total=False):

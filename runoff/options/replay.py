@@ -83,6 +83,13 @@ class ChoicesOptions(TypedDict, total=False):
     ]
 
 
+class ScoreMaxOptions(TypedDict, total=False):
+    score_max: Annotated[
+        float | None,
+        Flag("The highest score that the verifier can give. Best-of-n stops there.", "X", float),
+    ]
+
+
 class _Rows(TypedDict, total=False):
     n: Annotated[
         int | Iterable[int] | None,
@@ -133,6 +140,9 @@ class _Rows(TypedDict, total=False):
         float | None,
         Flag("Lower values make a softmax vote trust the top score more. Default: 1.", "X", float),
     ]
+    stop_at: Annotated[
+        float | None, Flag("Best-of-n stops drawing once a score reaches this.", "X", float)
+    ]
     spare: Annotated[
         int | Iterable[int] | None,
         Flag(
@@ -151,6 +161,13 @@ class _Rows(TypedDict, total=False):
 
 
 class ReplayOptions(
-    _Rows, ChoicesOptions, ScoreOptions, ThresholdOptions, SeedOptions, ByOptions, TaskSetOptions
+    _Rows,
+    ChoicesOptions,
+    ScoreMaxOptions,
+    ScoreOptions,
+    ThresholdOptions,
+    SeedOptions,
+    ByOptions,
+    TaskSetOptions,
 ):
     pass

@@ -8,6 +8,7 @@ from runoff.options.calling import CallingOptions, FolderOptions, ResumeOptions
 from runoff.options.declare import File, Flag, switch
 from runoff.options.endpoint import EndpointOptions
 from runoff.options.load import ColumnOptions
+from runoff.options.replay import ScoreMaxOptions
 from runoff.options.values import items, whole_numbers
 from runoff_traces.base.errors import InputError
 
@@ -56,7 +57,13 @@ class _Sampling(TypedDict, total=False):
 
 
 class RunOptions(
-    _Sampling, ResumeOptions, CallingOptions, FolderOptions, ColumnOptions, EndpointOptions
+    _Sampling,
+    ScoreMaxOptions,
+    ResumeOptions,
+    CallingOptions,
+    FolderOptions,
+    ColumnOptions,
+    EndpointOptions,
 ):
     pass
 

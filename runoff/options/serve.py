@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 from runoff.options.calling import CallingOptions, MetaOptions
 from runoff.options.declare import File, Flag, switch
 from runoff.options.endpoint import EndpointOptions
-from runoff.options.replay import ChoicesOptions
+from runoff.options.replay import ChoicesOptions, ScoreMaxOptions
 from runoff.options.rotation import RotationOptions
 
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ class _Recording(TypedDict, total=False):
 class ServeOptions(
     _Policy,
     ChoicesOptions,
+    ScoreMaxOptions,
     _Listening,
     _Watching,
     _Recording,

@@ -37,7 +37,7 @@ def lede(parts: Parts, subject: Subject) -> str:
         f" {counted(missed, 'task')} of {subject.row.tasks:,}. It could have drawn a right "
         f"answer on {losses.missed_tasks:,} of them."
     )
-    if not subject.ran_live and missed != round(subject.row.tasks - subject.row.correct):
+    if not subject.ran_live and missed != round(subject.row.tasks - subject.row.merit_tasks):
         said += " Its accuracy at the top of the page differs, as that is a mean over all orders."
     if parts.content is None and losses.missed:
         said += " The questions and the full outputs were withheld from this page."

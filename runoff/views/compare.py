@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from runoff.views import rows, text
+from runoff.views import merit, rows, text
 from runoff.views.model import Aside, Block, Heading, Headline, Items, Table, main_table, view
 from runoff.views.prediction import prediction_table, whether_it_held
 from runoff.views.wording import both, points
@@ -14,7 +14,7 @@ from runoff_replay.comparing.gate import LimitResult
 from runoff_traces.base.errors import counted
 from runoff_traces.base.findings import blockers
 
-_LIMITED = {"max_drop": "accuracy", "max_cost_increase": "cost", "max_latency_increase": "latency"}
+_LIMITED = {"max_cost_increase": "cost", "max_latency_increase": "latency"}
 _BASES = {"measured": "as it really ran", "replayed": "replayed", "predicted": "the prediction"}
 
 
@@ -105,22 +105,31 @@ def _headline(comparison: Comparison, name: str = "B") -> str:
 def _whether_it_passed(comparison: Comparison) -> str:
     if comparison.passed:
         return "The gate passes."
-    if failed := [_LIMITED[limit.limit] for limit in comparison.gate if limit.result == "fail"]:
+    limited = _LIMITED | {"max_drop": _measure(comparison)}
+    if failed := [limited[limit.limit] for limit in comparison.gate if limit.result == "fail"]:
         return f"The gate fails on {both(failed)}."
     if blockers(comparison.findings):
         return "The gate fails, because the data has a fault that could change the answer."
-    unsure = [_LIMITED[limit.limit] for limit in comparison.gate if limit.result != "pass"]
+    unsure = [limited[limit.limit] for limit in comparison.gate if limit.result != "pass"]
     return f"The gate fails, because {both(unsure)} cannot be shown to keep the limit."
+
+
+def _measure(comparison: Comparison) -> str:
+    return "quality" if comparison.b.row.quality_scale else "accuracy"
 
 
 def _how_they_differ(comparison: Comparison, name: str) -> str:
     found = []
     if accuracy := comparison.accuracy:
         low, high = accuracy.interval_points or (0, 0)
-        gap = points(round(abs(accuracy.points), 1))
+        scale = comparison.b.row.quality_scale
         if low <= 0 <= high:
-            found.append("cannot be told apart in accuracy")
+            found.append(f"cannot be told apart in {_measure(comparison)}")
+        elif scale:
+            gap = merit.on_scale(scale, abs(accuracy.points) * scale.width / 100)
+            found.append(f"has a mean quality {gap} {'higher' if low > 0 else 'lower'} on {scale}")
         else:
+            gap = points(round(abs(accuracy.points), 1))
             found.append(f"is {gap} {'more' if low > 0 else 'less'} accurate")
     for change, said in (
         (comparison.cost, "costs {} as much"),
@@ -136,7 +145,10 @@ def _how_they_differ(comparison: Comparison, name: str) -> str:
 
 def _differences(comparison: Comparison) -> Iterator[str]:
     if comparison.accuracy:
-        yield f"Accuracy: {rows.difference(comparison.accuracy)}"
+        said = f"{_measure(comparison).capitalize()}: {rows.difference(comparison.accuracy)}"
+        if scale := comparison.b.row.quality_scale:
+            said += f", where a point is {scale.width / 100:g} on {scale}"
+        yield said
     changes = {
         "Cost": comparison.cost,
         "Mean latency": comparison.latency,
@@ -153,17 +165,17 @@ def _differences(comparison: Comparison) -> Iterator[str]:
 def _gate(comparison: Comparison) -> Iterator[Block]:
     if not comparison.gate:
         return
-    yield Items([f"{_limit(limit)}: {limit.result}" for limit in comparison.gate])
+    yield Items([f"{_limit(comparison, limit)}: {limit.result}" for limit in comparison.gate])
     unsure = any(one.limit == "max_drop" and one.result == "cannot tell" for one in comparison.gate)
     if unsure and comparison.accuracy and not blockers(comparison.findings):
         if more := comparison.accuracy.more_tasks:
-            yield f"About {counted(more, 'more task')} would settle accuracy."
+            yield f"About {counted(more, 'more task')} would settle {_measure(comparison)}."
         yield '`gate="point"` goes by the estimates alone.'
 
 
-def _limit(limit: LimitResult) -> str:
+def _limit(comparison: Comparison, limit: LimitResult) -> str:
     if limit.limit == "max_drop":
-        return f"Accuracy may fall by {points(limit.value)}"
+        return f"{_measure(comparison).capitalize()} may fall by {points(limit.value)}"
     return f"{_LIMITED[limit.limit].capitalize()} may rise by {limit.value:g}%"
 
 
@@ -184,7 +196,7 @@ def _changes_table(named: Sequence[tuple[str | None, Comparison]]) -> Table:
             record[f"{column}_low"], record[f"{column}_high"] = bounds or (None, None)
         record["latency_source"] = one.latency.source if one.latency else None
         data.append(record)
-    headers = ["", "tasks", "accuracy, points", "cost", "mean latency"]
+    headers = ["", "tasks", f"{_measure(named[0][1])}, points", "cost", "mean latency"]
     if not any(one.latency for _, one in named):
         headers, cells = headers[:-1], [row[:-1] for row in cells]
     return Table(headers, cells, data=pl.DataFrame(data, infer_schema_length=None))

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
-from runoff.views import text
+from runoff.views import merit, text
 from runoff.views.model import Aside, Block, Table
 from runoff.views.wording import both
 from runoff_replay.comparing.comparison import Comparison
@@ -38,21 +39,22 @@ _OUTCOMES = {True: "agrees", False: "differs", None: "cannot tell"}
 def whether_it_held(comparison: Comparison) -> str:
     judged = [check for check in comparison.prediction or () if check.margin is not None]
     if comparison.held:
-        return f"The prediction held for {_names(judged)}."
+        return f"The prediction held for {_names(comparison, judged)}."
     if comparison.held is False:
         moved = [_moved(comparison, check) for check in judged if check.agrees is False]
         return f"The prediction did not hold: {both(moved)}."
     if comparison.too_few_tasks:
         return "Too few tasks to tell if the prediction held."
     if unsure := [check for check in judged if check.agrees is None]:
-        return f"Cannot tell if the prediction held: the data leaves {_names(unsure)} open."
+        names = _names(comparison, unsure)
+        return f"Cannot tell if the prediction held: the data leaves {names} open."
     return "Cannot tell if the prediction held, since the run is unfinished."
 
 
 def prediction_table(comparison: Comparison) -> Iterator[Block]:
     checks, cells = comparison.prediction or [], []
     for check in checks:
-        name, form = _FIGURES[check.figure]
+        name, form = _named(comparison, check)
         predicted = _predicted(comparison, check)
         measured = _figure(form, check.measured, check.measured_range)
         if check.margin is not None:
@@ -64,7 +66,9 @@ def prediction_table(comparison: Comparison) -> Iterator[Block]:
     for check in checks:
         if check.margin is not None:
             by_margin[f"{check.margin:g}{_unit(check)}"].append(check)
-    within = "; ".join(f"{margin} for {_names(some)}" for margin, some in by_margin.items())
+    within = "; ".join(
+        f"{margin} for {_names(comparison, some)}" for margin, some in by_margin.items()
+    )
     yield Aside(f"A figure agrees if the whole interval of its change is within: {within}.")
     if any(_is_extrapolated(comparison, check) for check in checks):
         yield Aside(
@@ -75,8 +79,15 @@ def prediction_table(comparison: Comparison) -> Iterator[Block]:
         yield Aside("Agreement is how often an explored request got the baseline's answer.")
 
 
-def _names(checks: Sequence[Check]) -> str:
-    return both([_FIGURES[check.figure][0] for check in checks])
+def _named(comparison: Comparison, check: Check) -> tuple[str, Form]:
+    """What a figure is called, and how its values are written."""
+    if check.figure == ACCURACY and comparison.b.row.quality_scale:
+        return "mean quality", partial(merit.shown, comparison.b.row)
+    return _FIGURES[check.figure]
+
+
+def _names(comparison: Comparison, checks: Sequence[Check]) -> str:
+    return both([_named(comparison, check)[0] for check in checks])
 
 
 def _is_extrapolated(comparison: Comparison, check: Check) -> bool:
@@ -87,13 +98,13 @@ def _is_extrapolated(comparison: Comparison, check: Check) -> bool:
 
 
 def _predicted(comparison: Comparison, check: Check) -> str:
-    _, form = _FIGURES[check.figure]
+    _, form = _named(comparison, check)
     shown = _figure(form, check.predicted, check.predicted_range)
     return f"~{shown}" if _is_extrapolated(comparison, check) else shown
 
 
 def _moved(comparison: Comparison, check: Check) -> str:
-    name, form = _FIGURES[check.figure]
+    name, form = _named(comparison, check)
     predicted = _predicted(comparison, check)
     return f"{name} went from {predicted} to {_figure(form, check.measured, check.measured_range)}"
 

@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Final, TypeVar
 
-from runoff.views import rows, text
+from runoff.views import merit, rows, text
 from runoff.views.model import Aside, Block, Heading, Headline, Table, main_table, view
+from runoff.views.wording import name_of
+from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rules.best_of import FIRST
 from runoff_replay.replaying.replay import Replay
+from runoff_replay.trials.curves import available_pct
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.errors import counted
 
 Key = TypeVar("Key")
 _Columns = dict[str, Callable[[Row], str]]
 
+_NEARLY_ALWAYS_PCT: Final = 99
 _NO_VALUE: Final = "(none)"
 
 
@@ -58,9 +62,8 @@ def _every_row(replay: Replay) -> Table:
     figures = {"n": _n}
     if not _passes_lead(replay):
         names["rule"] = lambda row: _name(row, with_score=True) + rows.later(row)
-        figures |= _figure_columns(shown, replay)
-    if any(row.pass_at_n_pct is not None for row in shown):
-        figures |= _PASS_COLUMNS
+        figures |= rows.figure_columns(shown, replay.cost_unit)
+    figures |= _ceiling_columns(shown)
     columns = names | figures
     cells = [[cell(row) for cell in columns.values()] for row in shown]
     return Table(list(columns), cells, text_columns=len(names), data=replay.rows)
@@ -84,19 +87,50 @@ def _tasks(row: Row) -> str:
 
 def _best_headline(shown: list[Row], replay: Replay) -> Headline:
     """Over all of the values of `by`, where there are several."""
-    policies = _grouped(shown, lambda row: row.text).values()
-    best = max(policies, key=lambda same: _merit(same, replay))
-    tasks = counted(sum(row.tasks for row in best), f"{best[0].split} task")
-    correct = text.percent(_overall(best, lambda row: row.correct))
+    policies = list(_grouped(shown, lambda row: row.text).values())
+    if all(row.merit_pct is None for row in shown):
+        if len(policies) > 1:
+            return Headline(f"The cost and time of {len(policies):,} policies, without labels.")
+        return Headline(f"Without labels, on {_all_tasks(shown)}: {rows.policy(shown[0])}.")
+    if replay.agreement_with:
+        return _agreement_headline(policies, replay)
+    best = max(policies, key=lambda same: _rank(same, replay))
+    figure = merit.in_words(best[0], _overall(best, lambda row: row.merit_tasks))
     opening = "Best" if len(policies) > 1 else "Replayed"
-    return Headline(f"{opening} on {tasks}: {rows.policy(best[0])}, {correct} correct.")
+    return Headline(f"{opening} on {_all_tasks(best)}: {rows.policy(best[0])}, {figure}.")
 
 
-def _merit(same: list[Row], replay: Replay) -> tuple[float, ...]:
+def _agreement_headline(policies: list[list[Row]], replay: Replay) -> Headline:
+    """The cheapest policy that agrees nearly always, or else the one that comes closest."""
+
+    def agreement(same: list[Row]) -> float:
+        return _overall(same, lambda row: row.merit_tasks)
+
+    assert replay.agreement_with is not None
+    baseline = Policy.parse(replay.agreement_with)
+    cheaper = [same for same in policies if (same[0].mean_candidates or 0) < baseline.n]
+    best = max(
+        cheaper or policies,
+        key=lambda same: (min(agreement(same), _NEARLY_ALWAYS_PCT), -_cost(same, replay)),
+    )
+    return Headline(
+        f"Without labels, on {_all_tasks(best)}: {rows.policy(best[0])} gives the same answer as "
+        f"{name_of(baseline)} on {text.percent(agreement(best))}."
+    )
+
+
+def _all_tasks(same: list[Row]) -> str:
+    return counted(sum(row.tasks for row in same), f"{same[0].split} task")
+
+
+def _cost(same: list[Row], replay: Replay) -> float:
+    return sum(rows.cost_value(row, replay.cost_unit) * row.tasks for row in same)
+
+
+def _rank(same: list[Row], replay: Replay) -> tuple[float, ...]:
     """Of one policy's rows: the more accurate is better, and then the cheaper."""
-    cost = sum(rows.cost_value(row, replay.cost_unit) * row.tasks for row in same)
-    correct = sum(row.correct for row in same)  # A row gains nothing by leaving tasks out.
-    return round(correct, 6), -cost, -same[0].n, same[0].pass_at_n_pct or 0
+    total = sum(row.merit_tasks for row in same)  # A row gains nothing by leaving tasks out.
+    return round(total, 6), -_cost(same, replay), -same[0].n, same[0].pass_at_n_pct or 0
 
 
 def _pass_headline(shown: list[Row]) -> Headline:
@@ -110,7 +144,7 @@ def _pass_headline(shown: list[Row]) -> Headline:
     by_n = {same[0].n: same for same in policies if same[0].arms == arms}
     ends = dict.fromkeys([min(by_n), max(by_n)])
     rates = " and ".join(f"pass@{n} is {text.percent(rate(by_n[n]), 2)}" for n in ends)
-    tasks = counted(sum(row.tasks for row in by_n[min(by_n)]), f"{shown[0].split} task")
+    tasks = _all_tasks(by_n[min(by_n)])
     whose = f" for {', '.join(arms)}" if arms else ""
     return Headline(f"On {tasks}, {rates}{whose}.")
 
@@ -135,7 +169,10 @@ def _tables(shown: list[Row], replay: Replay, *, passes_lead: bool) -> Iterator[
             named = {f"cascade {number}": [row] for number, row in enumerate(some, 1)}
         else:
             named = _by_rule(some)
-        yield _table("rule", named, {"n": _n} | _figure_columns(some, replay))
+        columns = {"n": _n} | rows.figure_columns(some, replay.cost_unit)
+        if some[0].then:
+            columns["reach each stage"] = _stage_shares
+        yield _table("rule", named, columns)
     if not passes_lead and not shown[0].then:
         yield from _pass_table(shown)
 
@@ -147,13 +184,13 @@ def _arms_side_by_side(shown: list[Row], replay: Replay) -> Iterator[Block]:
         return
     named = {}
     for arms, own in by_arm.items():
-        best = max(own, key=lambda row: _merit([row], replay))
+        best = max(own, key=lambda row: _rank([row], replay))
         singles = [row for row in own if row.is_single and not best.is_single]
         named[str(arms)] = [*singles[:1], best]
     columns: _Columns = {
         "rule": lambda row: _name(row, with_score=True),
         "n": _n,
-        "correct": lambda row: text.percent(row.correct_per_task_pct),
+        merit.header(shown[0]): merit.figure,
     }
     table = _table("arm", named, columns | rows.cost_column(shown, replay.cost_unit))
     yield replace(table, text_columns=2)
@@ -166,7 +203,7 @@ def _one_answer_each(shown: list[Row], replay: Replay) -> Iterator[Block]:
         by_rule = _by_rule(some)
         for name, own in by_rule.items():
             named[f"{arms}" if len(by_rule) == 1 else f"{arms}: {name}"] = own
-    yield _table("arm", named, _figure_columns(shown, replay))
+    yield _table("arm", named, rows.figure_columns(shown, replay.cost_unit))
 
 
 def _by_rule(shown: list[Row]) -> dict[str, list[Row]]:
@@ -179,7 +216,7 @@ def _by_rule(shown: list[Row]) -> dict[str, list[Row]]:
 
     def repeats(row: Row) -> bool:
         votes = row.built_in is not None and row.built_in.needs_answer
-        return row.n == 1 and votes and row.correct == single.correct
+        return row.n == 1 and votes and row.merit_tasks == single.merit_tasks
 
     others = {name: [row for row in own if not repeats(row)] for name, own in by_rule.items()}
     return {FIRST.name: [single]} | {name: own for name, own in others.items() if own}
@@ -194,35 +231,34 @@ def _name(row: Row, *, with_score: bool, deadline: bool = True) -> str:
     return name
 
 
+def _stage_shares(row: Row) -> str:
+    return ", ".join(text.percent(share, 0) for share in row.stage_shares_pct or ())
+
+
 def _n(row: Row) -> str:
     return f"{row.n:,}"
 
 
-def _figure_columns(shown: list[Row], replay: Replay) -> _Columns:
-    columns: _Columns = {
-        "correct": lambda row: text.percent(row.correct_per_task_pct),
-        "95%": lambda row: rows.interval(row.interval_pct),
+def _ceiling_columns(shown: list[Row]) -> _Columns:
+    """What n candidates hold, whichever rule picks among them."""
+    if shown[0].quality_scale:
+        return {
+            "best of n": lambda row: merit.shown(row, available_pct(row) if row.tasks else None)
+        }
+    if all(row.pass_at_n_pct is None for row in shown):
+        return {}
+    return {
+        "pass@n": lambda row: text.percent(row.pass_at_n_pct, 2),
+        "pass@n 95%": lambda row: merit.interval(row.pass_at_n_interval_pct),
+        "pass^n": lambda row: text.percent(row.pass_all_n_pct, 2),
     }
-    columns |= rows.answers_column(shown)
-    return columns | rows.cost_column(shown, replay.cost_unit) | rows.time_column(shown)
-
-
-_PASS_COLUMNS: Final[_Columns] = {
-    "pass@n": lambda row: text.percent(row.pass_at_n_pct, 2),
-    "pass@n 95%": lambda row: rows.interval(row.pass_at_n_interval_pct),
-    "pass^n": lambda row: text.percent(row.pass_all_n_pct, 2),
-}
 
 
 def _pass_table(shown: list[Row]) -> Iterator[Table]:
     by_n = {row.n: row for row in sorted(shown, key=lambda row: (row.n, row.tasks))}
-    cells = [
-        [_n(row), *(cell(row) for cell in _PASS_COLUMNS.values())]
-        for row in by_n.values()
-        if row.pass_at_n_pct is not None
-    ]
-    if cells:
-        yield Table(["n", *_PASS_COLUMNS], cells, text_columns=0)
+    if columns := _ceiling_columns(shown):
+        cells = [[_n(row), *(cell(row) for cell in columns.values())] for row in by_n.values()]
+        yield Table(["n", *columns], cells, text_columns=0)
 
 
 def _table(title: str, named: dict[str, list[Row]], columns: _Columns) -> Table:
@@ -240,6 +276,10 @@ def _small_print(shown: list[Row], replay: Replay) -> Iterator[Block]:
             "pass@n is the chance that at least one of n candidates is right, and pass^n that "
             "all n are. Both are estimated from every recorded candidate."
         )
+    if shown[0].quality_scale:
+        yield Aside("Best of n is the mean quality that always picking the best of n would get.")
+    if replay.agreement_with:
+        yield Aside(f"A row agrees where it gives the same answer as {replay.agreement_with} does.")
     if replay.records[0].split != shown[0].split:
         yield Aside("The JSON has the rows of the calibration tasks too.")
     if _passes_lead(replay):
@@ -247,11 +287,11 @@ def _small_print(shown: list[Row], replay: Replay) -> Iterator[Block]:
         return
     if replay.pools == "all":
         yield Aside("Each rule's figures are means over all pools of n candidates.")
-    elif replay.diagnosis:
+    elif replay.diagnosis or replay.agreement_with:
         yield Aside(
             'Each rule draws the first n candidates. `pools="all"` averages over all pools.'
         )
-    if len({row.text for row in shown}) > 1:
+    if len({row.text for row in shown}) > 1 and replay.by != "policy":
         yield Aside("The best of many rows is partly lucky. `runoff decide` tests its choice.")
     yield from rows.legend(shown, replay.cost_unit)
 

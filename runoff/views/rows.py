@@ -1,11 +1,10 @@
 """The parts of a replayed row, as every table of policies shows them."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from runoff.views import text
+from runoff.views import merit, text
 from runoff.views.model import Aside, Block, Table
 from runoff_replay.data.costs import Unit
 from runoff_replay.policies.rule import RESERVED
@@ -21,7 +20,7 @@ _COST_HEADERS = {"usd": "cost/task", "tokens": "tokens/task", "calls": "draws/ta
 def rule(row: Row, *, with_score: bool = True) -> str:
     """`first_passing on judge >=0.9`, `adaptive_vote 0.95 +2 spare`."""
     fields = {"rule": row.policy, "score": row.score, **row.parameters}
-    fields |= {"spare": row.spare, "max_in_flight": row.max_in_flight}
+    fields |= {"spare": row.spare, "max_in_flight": row.max_in_flight, "choices": row.choices}
     return _rule(fields, with_score=with_score)
 
 
@@ -58,16 +57,13 @@ def _rule(fields: Mapping[str, Any], *, with_score: bool) -> str:
         words.append(f"+{fields['spare']} spare")
     if fields.get("max_in_flight"):
         words.append(f"({fields['max_in_flight']} at a time)")
+    if fields.get("choices", 1) > 1:
+        words.append(f"({fields['choices']} to a request)")
     return " ".join(words)
 
 
 def _of(arms: Sequence[str]) -> str:
     return f" of {' + '.join(arms)}" if arms else ""
-
-
-def interval(bounds: Interval | None) -> str:
-    """Rounded outwards, so that it still holds its estimate."""
-    return text.UNDEFINED if bounds is None else f"{math.floor(bounds[0])}-{math.ceil(bounds[1])}"
 
 
 def change(value: float | None, bounds: Interval | None, unit: str) -> str:
@@ -100,7 +96,12 @@ def wait_multiple(row: Row, other: Row) -> str | None:
     return ("about " if is_estimate else "") + text.multiple(ours / theirs)
 
 
-def answers_column(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
+def figure_columns(rows: Sequence[Row], unit: Unit) -> dict[str, Callable[[Row], str]]:
+    """How good, how costly and how slow, as far as the rows say."""
+    return merit.columns(rows) | _answers_column(rows) | cost_column(rows, unit) | time_column(rows)
+
+
+def _answers_column(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
     if all(row.answer_rate_pct == 100 for row in rows):
         return {}
     return {"answers": lambda row: text.percent(row.answer_rate_pct, 0)}
@@ -157,6 +158,10 @@ def legend(rows: Sequence[Row], unit: Unit) -> Iterator[Block]:
             "The source has no times. p95 path stands in for them: the output tokens that a task "
             "waits for, one after another."
         )
+    if any(merit.figure(row).endswith("+") for row in rows):
+        yield Aside(
+            "+ At least: where a label is missing or a call was lost, the worst is assumed."
+        )
     if any(cost(row, unit).endswith("+") for row in rows):
         yield Aside("+ At least: some of the cost is unknown. The JSON gives the range.")
 
@@ -164,16 +169,10 @@ def legend(rows: Sequence[Row], unit: Unit) -> Iterator[Block]:
 def side_by_side(named: dict[str, Row], unit: Unit) -> Iterator[Block]:
     """A few rows in full, each under its name."""
     rows = list(named.values())
-    columns = answers_column(rows) | cost_column(rows, unit) | time_column(rows)
+    columns = figure_columns(rows, unit)
     cells = [
-        [
-            name,
-            policy(row),
-            text.percent(row.correct_per_task_pct),
-            interval(row.interval_pct),
-            *(cell(row) for cell in columns.values()),
-        ]
+        [name, policy(row), *(cell(row) for cell in columns.values())]
         for name, row in named.items()
     ]
-    yield Table(["", "policy", "correct", "95%", *columns], cells, text_columns=2)
+    yield Table(["", "policy", *columns], cells, text_columns=2)
     yield from legend(rows, unit)

@@ -64,6 +64,8 @@ _TASKS: Final = (
     _Column("votes", "votes", text.count),
     _Column("candidates", "candidates", text.count),
     _Column("right", "correct", text.count),
+    _Column("mean quality", "mean_quality", "{:.3g}".format),
+    _Column("best", "best_quality", "{:.3g}".format),
     _Column("output tokens", "output_tokens", text.count),
     _Column("cost", "cost_usd", _usd),
 )
@@ -100,6 +102,8 @@ def task_view(result: WholeTask) -> Iterator[Block]:
     said = f"Task {result.task_id} has {counted(len(result.candidates), 'candidate')}"
     if labels:
         said += f", of which {counted(sum(labels), 'is', 'are')} right"
+    elif ratings := [one.quality for one in result.candidates if one.quality is not None]:
+        said += f", whose quality is from {min(ratings):.3g} to {max(ratings):.3g}"
     yield Headline(f"{said}.")
     if about := {key: value for key, value in result.metadata.items() if value is not None}:
         yield Quotation(", ".join(f"{key}: {value}" for key, value in about.items()))
@@ -137,7 +141,9 @@ def _quoted(heading: str, quotation: str | None) -> Iterator[Block]:
 
 def _verdict(candidate: ShownCandidate) -> str:
     name = f"candidate {candidate.candidate_id}"
-    return name if candidate.correct is None else f"{name}, which is {_label(candidate.correct)}"
+    if candidate.correct is not None:
+        return f"{name}, which is {_label(candidate.correct)}"
+    return name if candidate.quality is None else f"{name}, of quality {candidate.quality:.3g}"
 
 
 def _candidate_table(result: WholeTask) -> Table:
@@ -147,6 +153,7 @@ def _candidate_table(result: WholeTask) -> Table:
         row = msgspec.structs.asdict(candidate)
         del row["scores"], row["reasons"], row["calls"]
         row |= {f"score_{name}": candidate.scores.get(name) for name in scores}
+        row["quality"] = candidate.quality if candidate.correct is None else None
         rows.append(row | {"trouble": _trouble(candidate)})
     columns = [
         _Column("candidate", "candidate_id", is_text=True),
@@ -154,6 +161,7 @@ def _candidate_table(result: WholeTask) -> Table:
         _Column("answer", "answer", _short, is_text=True),
         _Column("label", "correct", _label, is_text=True),
         _Column("ended", "trouble", is_text=True),
+        _Column("quality", "quality", "{:.3g}".format),
         *[_Column(name, f"score_{name}", "{:.4g}".format) for name in scores],
         _Column("output tokens", "output_tokens", text.count),
         _Column("cost", "cost_usd", _usd),

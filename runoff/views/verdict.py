@@ -58,8 +58,8 @@ def result_of(decision: Decision, contender: Contender) -> str:
     row, scale = contender.test, decision.quality_scale
     bound = "at least " if contender.has_unknowns else ""
     if scale is None:
-        return f"gets {bound}{text.percent(100 * row.correct / row.tasks)} right"
-    return f"has a mean quality of {bound}{scale.quality_at(row.correct / row.tasks):.3g}"
+        return f"gets {bound}{text.percent(100 * row.merit_tasks / row.tasks)} right"
+    return f"has a mean quality of {bound}{scale.quality_at(row.merit_tasks / row.tasks):.3g}"
 
 
 def amount(decision: Decision, value: float) -> str:
@@ -139,7 +139,7 @@ def _how_sure(decision: Decision, chosen: Contender) -> str:
 def _gap(decision: Decision, ours: Contender, difference: Difference | None) -> str:
     """`, 3 points less than a vote of 8 (95% interval -5.0 to -1.0)`."""
     name, row, theirs = name_of(decision.baseline.policy), ours.test, decision.baseline.test
-    gap = round(100 * (row.correct / row.tasks - theirs.correct / theirs.tasks), 1)
+    gap = round(100 * (row.merit_tasks / row.tasks - theirs.merit_tasks / theirs.tasks), 1)
     said = f", the same as {name}"
     if gap:
         said = f", {amount(decision, abs(gap))} {'less' if gap < 0 else 'more'} than {name}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 import msgspec
+import numpy as np
 
 from runoff_replay.comparing import prediction
 from runoff_replay.comparing.changes import change, cost_change, saving_usd
@@ -31,11 +32,12 @@ from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.settings import AnyRule
 from runoff_replay.stats.intervals import paired
 from runoff_replay.stats.ladder import FEWEST_TASKS
+from runoff_replay.trials.figures import row_findings
 from runoff_replay.trials.profile import profile_of
-from runoff_replay.trials.rows import row_findings
 from runoff_replay.trials.trials import Trial
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.findings import Finding, Severity, blockers, distinct, note, warning
+from runoff_traces.format.scale import UNIT_SCALE
 
 OWN_PICKS: Final = "own picks"  # A row's policy, where the user's program picked the answers.
 
@@ -62,6 +64,7 @@ def compare(
             return _against_file(frozen, run, allowance, rules)
 
     a, b = entrants(first, second, on, policy, rules)
+    _require_one_scale(a.task_set, b.task_set)
     findings = _findings([a, b], allowance)
     predicts = a.policy == b.policy and a.task_set.ran_live != b.task_set.ran_live
     shared = on_shared_tasks(a, b)
@@ -119,7 +122,8 @@ def _paired(
     if a.task_set.has_labels and b.task_set.has_labels:
         pairs = replace(trial_b, task_set=grouped).against(trial_a)
         accuracy = paired(*pairs, -(allowance.max_drop or 0))
-        losses["max_drop"] = prediction.negated(Loss(accuracy.points, accuracy.interval_points))
+        drop = prediction.negated(Loss(accuracy.points, accuracy.interval_points))
+        losses["max_drop"] = drop.plus(_unknown_points(trial_a, trial_b))
 
     if side_b.basis == "measured":
         both = ran_a.counted & ran_b.counted
@@ -160,6 +164,22 @@ def _paired(
     if a.task_set.ran_live:
         return _with_prediction(comparison, of_b, of_a, allowance)
     return _with_prediction(comparison, of_a, of_b, allowance)
+
+
+def _unknown_points(a: Trial, b: Trial) -> float:
+    """What A may be ahead by, on tasks that lack labels or on which only its calls were lost."""
+    left_out = [found.count for found in a.task_set.left_out if found.code == "unlabelled_tasks"]
+    unknown = np.maximum(a.performance.unknown - b.performance.unknown, 0).sum() + sum(left_out)
+    return 100 * float(unknown) / (len(a.task_set) + sum(left_out))
+
+
+def _require_one_scale(a: TaskSet, b: TaskSet) -> None:
+    ours, theirs = (side.candidates.recording.origin.quality_scale or UNIT_SCALE for side in (a, b))
+    if a.has_labels and b.has_labels and ours != theirs:
+        raise InputError(
+            f"{a.name} is graded on {ours} and {b.name} on {theirs}, so "
+            "their quality cannot be compared."
+        )
 
 
 def _against_file(
@@ -222,14 +242,6 @@ def _with_prediction(
 
 
 def _side(entrant: Entrant, sweep: Sweep) -> tuple[Side, Trial]:
-    side, trial = _replayed_or_measured(entrant, sweep)
-    if entrant.task_set.has_labels:
-        return side, trial
-    unknown = dict.fromkeys(("correct_per_task_pct", "interval_pct", "accuracy_when_answered_pct"))
-    return replace(side, row=msgspec.structs.replace(side.row, **unknown)), trial
-
-
-def _replayed_or_measured(entrant: Entrant, sweep: Sweep) -> tuple[Side, Trial]:
     task_set, policy, as_it_ran = entrant
     if not as_it_ran:
         (performance,) = sweep.performances(task_set, [policy])

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Any, Final, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -18,8 +18,6 @@ from runoff_traces.base.findings import Finding, distinct
 
 Source: TypeAlias = Literal["measured", "replayed", "extrapolated"]
 
-_LABELLED: Final = ("correct", "available_correct_tasks", "missed_available_correct_tasks")
-
 
 @dataclass(frozen=True, slots=True)
 class Side:
@@ -29,10 +27,7 @@ class Side:
     row: Row
 
     def document(self) -> dict[str, Any]:
-        row = self.row.document()
-        if self.row.correct_per_task_pct is None:  # Without labels, these counts are unknown.
-            row.update(dict.fromkeys(_LABELLED))
-        return {"source": self.source, "basis": self.basis, **row}
+        return {"source": self.source, "basis": self.basis, **self.row.document()}
 
 
 class Change(msgspec.Struct, frozen=True, kw_only=True):

@@ -149,11 +149,15 @@ def _scattered(tally: Tally) -> Finding | None:
         return None
     if tally.pools < _ENOUGH_TASKS and not tally.twice_right_pools:
         return None
-    make = warning if tally.has_scores else blocking
-    return make(
+    never = f"No two answers ever agree, in {_pools(tally.pools, tally)}"
+    if tally.has_scores:
+        said = f"{never}, as with programs or essays. So only a score can choose among them."
+        fix = "If the replies do end in a short answer, `runoff grade` can find it for a vote."
+        return warning("answers_never_agree", said, tally.pools, fix=fix)
+    return blocking(
         "answers_never_agree",
-        f"No two answers ever agree, in {_pools(tally.pools, tally)}, so a vote is no better "
-        "than one sample. The answers are probably whole replies, and not what those conclude.",
+        f"{never}, so a vote is no better than one sample. The answers are probably whole "
+        "replies, and not what those conclude.",
         tally.pools,
         fix=_grade_again(tally),
     )

@@ -39,8 +39,9 @@ from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.intervals import rounded
 from runoff_replay.stats.ladder import FEWEST_TASKS
+from runoff_replay.trials.figures import row_findings
 from runoff_replay.trials.profile import profile_of
-from runoff_replay.trials.rows import Row, row_findings
+from runoff_replay.trials.rows import Row
 from runoff_replay.trials.trials import Trial, trial_of_each, trials
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.findings import distinct

@@ -11,7 +11,7 @@ import msgspec
 
 from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
-from runoff_replay.policies.rule import Rule
+from runoff_replay.policies.rule import Rule, in_range
 from runoff_replay.policies.rules import PARAMETERS, RULES
 from runoff_replay.policies.schedule import Schedule
 from runoff_replay.policies.settings import (
@@ -210,6 +210,17 @@ class Policy(Schedule):
     def with_choices(self, choices: int) -> "Policy":
         """The same policy, with this many choices to a request in every stage."""
         return replace(self, choices=choices, then=self.then and self.then.with_choices(choices))
+
+    def stopping_at(self, score_max: float | None) -> "Policy":
+        """With the same picks, but its last stage stops at the top score if its rule can."""
+        if score_max is None:
+            return self
+        in_range("score_max", score_max, -1e300, 1e300, "a finite number")
+        if self.then is not None:
+            return replace(self, then=self.then.stopping_at(score_max))
+        if "stop_at" not in self.definition.parameters:
+            return self
+        return replace(self, parameters={"stop_at": score_max, **self.parameters})
 
     def without_deadline(self) -> "Policy":
         return replace(self, deadline_ms=None)

@@ -21,6 +21,7 @@ from runoff_replay.replaying.diagnose_scores import (
 )
 from runoff_replay.trials.lineup import plain_policies
 from runoff_traces.base.errors import counted, listed
+from runoff_traces.format.scale import Scale
 from runoff_traces.format.vocabulary import Outcome
 
 # For each way in which a call gives no answer: what to call it, and what to do about it.
@@ -47,7 +48,8 @@ _EXPLAINED: Final = {
 class Diagnosis(msgspec.Struct, frozen=True, kw_only=True):
     """Of both splits together, at n, under the most accurate plain rule.
 
-    Over all pools, counts of tasks are means, and so need not be whole.
+    Over all pools, counts of tasks are means, and so need not be whole. A rating counts as its
+    share of the scale.
     """
 
     findings: list[str]
@@ -91,9 +93,14 @@ def diagnose(task_set: TaskSet, scores: Sequence[str], n: int, sweep: Sweep) -> 
         missed_in_order=int((in_order.available > in_order.correct).sum()),
         verifiers=[diagnose_score(task_set, score, n, sweep) for score in scores],
     )
-    sentences = [_summary(diagnosis, policy, {finding.code for finding in task_set.findings()})]
+    scale = task_set.candidates.recording.origin.quality_scale
+    codes = {finding.code for finding in task_set.findings()}
+    if scores:  # They pick as well among answers that never agree.
+        codes.discard("answers_never_agree")
+    summary = _of_quality(diagnosis, policy, scale) if scale else _summary(diagnosis, policy, codes)
+    sentences = [summary]
     for verifier in diagnosis.verifiers:
-        sentences += score_sentences(verifier, n)
+        sentences += score_sentences(verifier, n, scale)
     return msgspec.structs.replace(diagnosis, findings=sentences)
 
 
@@ -119,21 +126,20 @@ def _lost(task_set: TaskSet, n: int, kind: PoolKind, never: Floats) -> dict[str,
 
 def _missed(task_set: TaskSet, in_order: Performance, n: int) -> pl.DataFrame:
     shown = np.flatnonzero(in_order.available > in_order.correct)[:MOST_LISTED]
-    pools = task_set.rows_of(None, n)[shown]
+    quality = task_set.candidates.quality[task_set.rows_of(None, n)[shown]]
     return task_set.tasks[shown].select(
         "task_id",
         "split",
         selected_id=task_set.picked_values("candidate_id", in_order.pick).gather(shown),
-        correct_candidates=task_set.candidates.correct[pools].sum(axis=1),
+        correct_candidates=(quality > in_order.correct[shown, None]).sum(axis=1),
     )
 
 
 def _summary(found: Diagnosis, policy: Policy, codes: set[str]) -> str:
     never, missed = found.never_generated_tasks, found.missed_tasks
-    on = f" on {policy.score}" if len(found.verifiers) > 1 and policy.score else ""
     mean = " on average over all pools" if found.pools == "all" else ""
     right = f"{found.correct_tasks:,} of {counted(found.tasks, 'task')}"
-    sentences = [f"At n={found.n}, {policy.name}{on} gets {right} right{mean}."]
+    sentences = [f"At n={found.n}, {_named(found, policy)} gets {right} right{mean}."]
     if never or missed:
         sentences.append(
             f"A right answer was generated and missed on {missed:,}{_examples(found)}, "
@@ -146,6 +152,23 @@ def _summary(found: Diagnosis, policy: Policy, codes: set[str]) -> str:
         ]
         sentences.append(_remedy(found, codes))
     return " ".join(sentences)
+
+
+def _of_quality(found: Diagnosis, policy: Policy, scale: Scale) -> str:
+    picked, best = (
+        scale.quality_at(total / found.tasks)
+        for total in (found.correct_tasks, found.correct_tasks + found.missed_tasks)
+    )
+    return (
+        f"At n={found.n}, {_named(found, policy)} gets a mean quality of {picked:.3g}. Always "
+        f"picking the best of those candidates would get {best:.3g}."
+    )
+
+
+def _named(found: Diagnosis, policy: Policy) -> str:
+    if len(found.verifiers) > 1 and policy.score:
+        return f"{policy.name} on {policy.score}"
+    return policy.name
 
 
 def _examples(found: Diagnosis) -> str:

@@ -14,8 +14,10 @@ from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rules.best_of import PROXY
 from runoff_replay.stats.intervals import Difference, Interval, paired, share_interval
+from runoff_replay.stats.pairs import ordered_pairs
 from runoff_replay.trials.lineup import default_budgets
 from runoff_traces.base.errors import counted
+from runoff_traces.format.scale import Scale
 from runoff_traces.tables.schema import task_slices
 
 MOST_LISTED: Final = 1_000
@@ -30,14 +32,17 @@ class Bin(msgspec.Struct, frozen=True):
 
 
 class Verifier(msgspec.Struct, frozen=True, kw_only=True):
-    """How well one score tells right answers from wrong ones."""
+    """How well one score tells better answers from worse ones.
+
+    A rating counts as its share of the scale, and in the histogram the upper half is right.
+    """
 
     score: str
     unscored: int  # It has an answer, but the verifier failed or never ran.
-    mixed_tasks: int  # With both a right and a wrong answer to rank.
+    mixed_tasks: int  # With answers of different quality to rank.
     auc: float | None  # Within a task, averaged over those. A tie counts half.
     auc_interval: Interval | None
-    tied_pairs_pct: float | None  # Of a task's pairs of a right and a wrong answer, averaged.
+    tied_pairs_pct: float | None  # Of a task's pairs of different quality, averaged.
     correct_candidates_pct: float | None  # Of all that it scored.
     correct_winners_pct: float | None  # Of those that it picked, at the largest n, as in the rows.
     accuracy_pct: dict[int, float]  # Of `proxy` over all pools, by n.
@@ -51,9 +56,9 @@ def diagnose_score(task_set: TaskSet, name: str, n: int, sweep: Sweep) -> Verifi
     candidates = task_set.candidates
     held, pool = task_set.holds(), candidates.draws(name).pool
     scored = held & pool.eligible
-    score, right = pool.score[scored], candidates.correct[scored]
-    graded = pl.DataFrame({"task": candidates.task[scored], "score": score, "right": right})
-    pairs = pl.concat(map(_pairs, task_slices(graded)))
+    score, quality = pool.score[scored], np.fmax(candidates.quality[scored], 0)
+    graded = pl.DataFrame({"task": candidates.task[scored], "score": score, "quality": quality})
+    pairs = pl.concat(map(ordered_pairs, task_slices(graded)))
     auc = pairs["auc"].to_numpy()
     clusters = task_set.clusters
     if clusters is not None:
@@ -79,36 +84,13 @@ def diagnose_score(task_set: TaskSet, name: str, n: int, sweep: Sweep) -> Verifi
         auc=round(float(auc.mean()), 4) if len(auc) else None,
         auc_interval=interval and (round(interval[0], 4), round(interval[1], 4)),
         tied_pairs_pct=_mean_pct(pairs["tied"].to_numpy()),
-        correct_candidates_pct=_mean_pct(right),
+        correct_candidates_pct=_mean_pct(quality),
         correct_winners_pct=round(float(100 * winners / picked), 2) if picked else None,
         accuracy_pct=accuracy,
         peak_n=peak_n,
         decline=paired(change, task_set.clusters) if peak_n < n else None,
         declining_tasks=task_set.tasks["task_id"].gather(worst).to_list(),
-        histogram=_histogram(score, right),
-    )
-
-
-def _pairs(scored: pl.DataFrame) -> pl.DataFrame:
-    """For each task with right and wrong answers, its AUC and its share of tied pairs."""
-    right, wrong = pl.col("right"), pl.col("wrong")
-    wrong_before = wrong.cum_sum() - wrong
-    task_start = pl.when(pl.col("task").ne_missing(pl.col("task").shift())).then(wrong_before)
-    return (
-        scored.lazy()
-        .group_by("task", "score")
-        .agg(right.sum().cast(pl.Int64), wrong=(~right).sum().cast(pl.Int64))
-        .sort("task", "score")
-        .with_columns(won=right * (wrong_before - task_start.forward_fill()), tied=right * wrong)
-        .group_by("task", maintain_order=True)
-        .agg(pl.col("won", "tied").sum(), pairs=right.sum() * wrong.sum())
-        .filter(pl.col("pairs") > 0)
-        .select(
-            "task",
-            auc=(pl.col("won") + pl.col("tied") / 2) / pl.col("pairs"),
-            tied=pl.col("tied") / pl.col("pairs"),
-        )
-        .collect()
+        histogram=_histogram(score, quality > 0.5),
     )
 
 
@@ -126,26 +108,33 @@ def _histogram(score: Floats, right: Flags) -> list[Bin]:
     ]
 
 
-def _mean_pct(values: Floats | Flags) -> float | None:
+def _mean_pct(values: Floats) -> float | None:
     return round(100 * float(values.mean()), 2) if len(values) else None
 
 
-def score_sentences(verifier: Verifier, n: int) -> Iterator[str]:
+def score_sentences(verifier: Verifier, n: int, scale: Scale | None) -> Iterator[str]:
+    def figure(pct: float | None, decimals: int) -> str:
+        return f"{scale.quality_at((pct or 0) / 100):.3g}" if scale else f"{pct:.{decimals}f}%"
+
     name = "The verifier" if verifier.score == "score" else f"The score {verifier.score}"
     if verifier.auc is not None:
         bounds = verifier.auc_interval
         doubt = " (chance is not ruled out)" if not bounds or bounds[0] <= 0.5 <= bounds[1] else ""
+        winners = figure(verifier.correct_winners_pct or 0, 0)
+        pairs, won = "right and wrong pairs", f"{winners} of its winners at n={n} are right"
+        every = f"{figure(verifier.correct_candidates_pct, 0)} {'for' if scale else 'of'}"
+        if scale:
+            pairs = "the pairs that differ in quality"
+            won = f"Its winners at n={n} have a mean quality of {winners}"
         yield (
             f"{name} has an AUC of {verifier.auc:.2f} within a task{doubt}, and ties "
-            f"{verifier.tied_pairs_pct:.0f}% of right and wrong pairs. "
-            f"{verifier.correct_winners_pct:.0f}% of its winners at n={n} are right, against "
-            f"{verifier.correct_candidates_pct:.0f}% of all candidates."
+            f"{verifier.tied_pairs_pct:.0f}% of {pairs}. {won}, against {every} all candidates."
         )
     if verifier.decline is not None:
         verb = "picks worse" if verifier.decline.above_margin is False else "may pick worse"
-        peak, last = verifier.accuracy_pct[verifier.peak_n], verifier.accuracy_pct[n]
+        peak, last = (figure(verifier.accuracy_pct[k], 1) for k in (verifier.peak_n, n))
         yield (
-            f"{name} {verb} past n={verifier.peak_n}: {peak:.1f}% there and {last:.1f}% at n={n}, "
+            f"{name} {verb} past n={verifier.peak_n}: {peak} there and {last} at n={n}, "
             f"over all pools. It shows most on {', '.join(verifier.declining_tasks[:3])}."
         )
     if verifier.unscored:

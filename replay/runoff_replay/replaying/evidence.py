@@ -8,7 +8,8 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.replaying.replay import Replay
-from runoff_replay.trials.rows import Row, row_findings
+from runoff_replay.trials.figures import row_findings
+from runoff_replay.trials.rows import Row
 from runoff_replay.trials.trials import trials
 from runoff_traces.format.vocabulary import Split
 

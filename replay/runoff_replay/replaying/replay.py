@@ -10,20 +10,24 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from runoff_replay.arrays import Flags, Ints
+from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Unit
 from runoff_replay.data.served import has_several_policies
 from runoff_replay.data.task_set import TaskSet
+from runoff_replay.engine.pairing import agreement
+from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.schedule import deepest
 from runoff_replay.replaying.diagnose import Diagnosis, diagnose
-from runoff_replay.trials.lineup import Request, lineup
-from runoff_replay.trials.rows import Row, frame_of, row_findings, row_of
+from runoff_replay.trials.figures import row_findings, row_of
+from runoff_replay.trials.lineup import Request, full_vote, lineup
+from runoff_replay.trials.rows import Row, frame_of
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.base.findings import Finding, distinct, warning
+from runoff_traces.base.findings import Finding, distinct, note, warning
 from runoff_traces.format.vocabulary import Split
+from runoff_traces.tables.parts import grading_advice
 
 MAX_TASKS_WITH_DIAGNOSTICS: Final = 10_000
 MAX_VALUES_BY: Final = 1_000
@@ -35,19 +39,26 @@ class Picks:
 
     task_set: TaskSet
     launch: Ints
-    available: Flags
+    available: Floats  # The best quality that it could have drawn, from 0 to 1.
     counted: Flags
 
     def frame(self) -> pl.DataFrame:
-        correct = self.task_set.picked_flags(self.task_set.candidates.correct, self.launch)
-        columns = {
-            "task_id": self.task_set.tasks["task_id"],
-            "selected_id": self.task_set.picked_values("candidate_id", self.launch),
-            "selected_correct": correct,
-            "correct_available": self.available,
-            "missed_available_correct": self.available & ~correct,
+        task_set = self.task_set
+        ids = {
+            "task_id": task_set.tasks["task_id"],
+            "selected_id": task_set.picked_values("candidate_id", self.launch),
         }
-        return pl.DataFrame(columns).filter(self.counted)
+        quality = task_set.picked_quality(self.launch)
+        scale = task_set.candidates.recording.origin.quality_scale
+        labels: dict[str, Any] = {}
+        if scale:
+            labels["selected_quality"] = scale.low + scale.width * quality
+            labels["best_available_quality"] = scale.low + scale.width * self.available
+        elif task_set.has_labels:
+            labels["selected_correct"] = quality == 1
+            labels["correct_available"] = self.available > 0
+            labels["missed_available_correct"] = (self.available > 0) & (quality != 1)
+        return pl.DataFrame(ids | labels).filter(self.counted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +75,7 @@ class Replay(Result):
     diagnosis: Diagnosis | None = field(repr=False)
     diagnosis_by_arm: dict[str, Diagnosis] = field(repr=False, default_factory=dict)
     by: str | None = None  # The column whose values the rows are for.
+    agreement_with: str | None = None  # Without labels: the policy that the rows are held against.
     only_labels: bool = False  # The source has no answers and no scores to select by.
     findings: Sequence[Finding]
     validation: str
@@ -90,6 +102,7 @@ class Replay(Result):
             "validation": self.validation,
             "caveats": self.caveats,
             "by": self.by,
+            "agreement_with": self.agreement_with,
             "diagnosis": self.diagnosis,
             "diagnosis_by_arm": self.diagnosis_by_arm,
             "rows": [
@@ -115,18 +128,24 @@ def replay(
                 for text, own in task_set.by("policy").items()
             }
         )
+    if not (task_set.candidates.has_answers or task_set.ran_live):
+        task_set.require_labels()
     task_set = task_set.with_enough(request.largest_n)
     # This prices every call, so it goes before other arrays are made.
     findings = task_set.findings(task_set.scores(request.scores) if request.scores else None)
     planned = lineup(task_set, request)
     policies = planned.policies
+    has_labels, baseline = task_set.labelled.shows_accuracy, None
+    if not has_labels:
+        findings.append(_no_labels(task_set))
+        baseline = None if task_set.ran_live else full_vote(task_set)
     keep_picks = sweep.pools == "prefix" and (
         decisions or len(task_set) <= MAX_TASKS_WITH_DIAGNOSTICS
     )
     kept = [
         one
         for split, parts in _parts(task_set, by)
-        for one in _rows(task_set, split, parts, policies, sweep, keep_picks=keep_picks)
+        for one in _rows(task_set, split, parts, policies, baseline, sweep, keep_picks=keep_picks)
     ]
     records = [row for row, _ in kept]
 
@@ -134,7 +153,7 @@ def replay(
     diagnoses = {}
     if planned.own:
         findings += _live_findings(task_set, planned.own)
-    else:
+    elif has_labels:
         diagnoses = _diagnoses(task_set, policies, task_set.scores(request.scores), sweep)
     return Replay(
         kind=task_set.candidates.recording.origin.kind,
@@ -146,6 +165,7 @@ def replay(
         diagnosis=max(diagnoses.values(), key=lambda one: one.correct_tasks, default=None),
         diagnosis_by_arm={arm: one for arm, one in diagnoses.items() if arm is not None},
         by=by,
+        agreement_with=str(baseline) if baseline else None,
         only_labels=not (task_set.candidates.has_answers or task_set.candidates.score_names),
         findings=findings,
         validation=_validated(records),
@@ -191,6 +211,7 @@ def _rows(
     split: Split,
     parts: Mapping[str | None, TaskSet],
     policies: Sequence[Policy],
+    baseline: Policy | None,
     sweep: Sweep,
     *,
     keep_picks: bool,
@@ -198,12 +219,17 @@ def _rows(
     """One split's rows, part after part."""
     values, task_sets = list(parts), list(parts.values())
     rows: list[list[tuple[Row, Picks | None]]] = [[] for _ in parts]
-    for index, policy, performance in sweep.by_part(task_set.split(split), task_sets, policies):
+    whole, theirs = task_set.split(split), dict[int, Performance]()
+    if baseline:
+        sweep = replace(sweep, paired=True)
+        theirs = {index: own for index, _, own in sweep.by_part(whole, task_sets, [baseline])}
+    for index, policy, performance in sweep.by_part(whole, task_sets, policies):
         some, picks = task_sets[index], None
-        row = row_of(some, split.value, policy, performance, sweep.pools, values[index])
+        agrees = agreement(some, performance, theirs[index]) if baseline else None
+        row = row_of(some, split.value, policy, performance, sweep.pools, values[index], agrees)
         if keep_picks:
             launch = performance.pick.astype(np.int32)
-            picks = Picks(some, launch, performance.available > 0, performance.counted)
+            picks = Picks(some, launch, performance.available, performance.counted)
         rows[index].append((row, picks))
     return chain.from_iterable(rows)
 
@@ -216,6 +242,12 @@ def _diagnoses(
         arm: diagnose(task_set.only_arm(arm), scores, n, sweep)
         for arm, n in deepest(policies).items()
     }
+
+
+def _no_labels(task_set: TaskSet) -> Finding:
+    advice = grading_advice(task_set.candidates.recording.origin.parts)
+    said = "Labels are lacking, so these figures say nothing of how often an answer is right."
+    return note("no_labels", said, fix=advice or "Give labels in a file, with `labels`.")
 
 
 def _live_findings(task_set: TaskSet, own: Policy) -> list[Finding]:
@@ -234,13 +266,14 @@ def _validated(rows: list[Row]) -> str:
     rounding, nested = 1e-6, False
     available: dict[tuple[object, ...], tuple[int, float]] = {}
     for row in sorted(rows, key=lambda row: row.n):
-        if not row.correct - rounding <= row.answered <= row.tasks + rounding:
+        if not (row.correct or 0) - rounding <= row.answered <= row.tasks + rounding:
             raise AssertionError(f"Counts are out of bounds in {row}")
+        within_reach = row.available_correct_tasks or 0
         if row.pass_at_n_pct is not None and not row.untimed_tasks and row.then is None:
             pools = (row.split, row.by, row.arms)
             n, fewer = available.get(pools, (row.n, 0))
-            if row.available_correct_tasks < fewer - rounding:
+            if within_reach < fewer - rounding:
                 raise AssertionError(f"Availability falls as n grows in {row}")
             nested |= n < row.n
-            available[pools] = row.n, row.available_correct_tasks
+            available[pools] = row.n, within_reach
     return "passed: bounds, nested availability" if nested else "passed: bounds"

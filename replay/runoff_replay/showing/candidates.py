@@ -9,9 +9,10 @@ from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
 from runoff_traces.base.documents import money_text
 from runoff_traces.base.errors import InputError
+from runoff_traces.format.scale import UNIT_SCALE
 from runoff_traces.tables.assembly import only_tasks
 from runoff_traces.tables.content import Content
-from runoff_traces.tables.schema import IDS, Recording
+from runoff_traces.tables.schema import IDS, LABELS, Recording
 
 
 class TimedCall(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,7 +33,8 @@ class ShownCandidate(msgspec.Struct, frozen=True, kw_only=True):
     output: str | None = None
     answer: str | None
     error: str | None = None
-    correct: bool | None
+    correct: bool | None  # None for a rating too.
+    quality: float | None  # In the units of its scale. Right is 1, and wrong 0.
     scores: dict[str, float | None]
     reasons: dict[str, str]
     input_tokens: int | None = None
@@ -76,9 +78,11 @@ def candidates_of(
 
 
 def labelled(recording: Recording) -> pl.DataFrame:
-    if recording.labels is None:
-        return recording.candidates.with_columns(correct=pl.lit(None, pl.Boolean))
-    return recording.candidates.join(recording.labels, on=IDS, how="left", maintain_order="left")
+    """The candidates table with `correct`, and with `quality` in the units of its scale."""
+    labels = pl.DataFrame(schema=LABELS) if recording.labels is None else recording.labels
+    scale = recording.origin.quality_scale or UNIT_SCALE
+    joined = recording.candidates.join(labels, on=IDS, how="left", maintain_order="left")
+    return joined.with_columns(quality=(scale.low + scale.width * pl.col("quality")).round(9))
 
 
 def spent_by(calls: pl.DataFrame, tariff: Tariff | None, by: str) -> pl.DataFrame:

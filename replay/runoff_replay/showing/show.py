@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 import polars as pl
@@ -24,6 +24,8 @@ from runoff_traces.format.vocabulary import Role
 from runoff_traces.tables.assembly import only_tasks
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.schema import IDS, IS_TASK, Recording
+
+_QUALITIES: Final = {"mean_quality": pl.mean("quality"), "best_quality": pl.max("quality")}
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,9 @@ def task_list(recording: Recording, tariff: Tariff | None) -> TaskList:
     candidates = labelled(recording)
     counts = candidates.group_by("task").agg(
         candidates=pl.len(),
-        labelled=pl.col("correct").count(),
+        labelled=pl.col("quality").count(),
         correct=pl.when(pl.col("correct").count() > 0).then(pl.col("correct").sum()),
+        **(_QUALITIES if recording.origin.quality_scale else {}),
     )
     commonest = (
         candidates.drop_nulls("answer_key")

@@ -15,7 +15,7 @@ class CostRange(NamedTuple):
 
 
 def available_pct(row: Row) -> float:
-    return 100 * row.available_correct_tasks / row.tasks
+    return 100 * (row.available_correct_tasks or 0) / row.tasks
 
 
 def cost_range(row: Row, unit: Unit) -> CostRange:
@@ -27,12 +27,16 @@ def cost_range(row: Row, unit: Unit) -> CostRange:
 
 
 def frontier(rows: Sequence[Row], unit: Unit) -> list[Row]:
-    """The rows that are more accurate than every other of no greater known cost, cheapest first."""
+    """The rows that are better than every other of no greater known cost, cheapest first."""
     best: list[Row] = []
-    for row in sorted(rows, key=lambda row: (cost_range(row, unit).low, -row.correct / row.tasks)):
-        if not best or row.correct / row.tasks > best[-1].correct / best[-1].tasks:
+    for row in sorted(rows, key=lambda row: (cost_range(row, unit).low, -_merit(row))):
+        if not best or _merit(row) > _merit(best[-1]):
             best.append(row)
     return best
+
+
+def _merit(row: Row) -> float:
+    return row.merit_tasks / row.tasks
 
 
 def p95(row: Row) -> float | None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, Final
 
+from runoff_replay.data.scores import top_score
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.rule import Rule
+from runoff_replay.policies.rule import Rule, in_range
 from runoff_replay.policies.rules import RULES
 from runoff_replay.policies.rules.best_of import FIRST, PROXY
 from runoff_replay.policies.rules.votes import VOTE, WEIGHTED_VOTE
@@ -33,6 +34,7 @@ class Request:
     spare: Sequence[int] = ()  # For the rules that stop early.
     max_in_flight: int | None = None
     choices: int | None = None  # It applies to whole policies too.
+    score_max: float | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)  # For each rule that has one.
 
     def __post_init__(self) -> None:
@@ -42,6 +44,8 @@ class Request:
         for name, value in settings:
             if value is not None:
                 checked(name, value)
+        if self.score_max is not None:
+            in_range("score_max", self.score_max, -1e300, 1e300, "a finite number")
         for n in self.n:
             checked("n", n)
         for spare in self.spare:
@@ -78,7 +82,8 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
             return Lineup([own], own.threshold, [], own)
 
     threshold = _threshold(task_set, request.parameters.get("threshold"))
-    policies = [fitted for policy in request.policies for fitted in _on_arms(task_set, policy)]
+    whole = [policy.stopping_at(request.score_max) for policy in request.policies]
+    policies = [fitted for policy in whole for fitted in _on_arms(task_set, policy)]
     findings: list[Finding] = []
     if variants := _variants(task_set, request, threshold):
         budgets = _budgets(task_set, request.n, findings)
@@ -107,11 +112,19 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
 
 def plain_policies(task_set: TaskSet, scores: Sequence[str], n: int) -> list[Policy]:
     """The rules with nothing to tune, as far as the data supports them."""
-    policies = []
-    for rule in _PLAIN_RULES:
-        usable = task_set.scores_for(rule, scores)
-        policies += [Policy(rule, n, score=score) for score in usable]
-    return policies
+    return [
+        Policy(rule, n, score=score)
+        for rule in _PLAIN_RULES
+        for score in task_set.scores_for(rule, scores)
+        if _is_of_use(task_set, rule)
+    ]
+
+
+def full_vote(task_set: TaskSet) -> Policy:
+    """What stands in for labels: the plainest rule on all the candidates of the first arm."""
+    arm = _each_arm(task_set)[0]
+    plain = plain_policies(task_set, task_set.scores(()), max(1, task_set.smallest_pool(arm)))
+    return task_set.only_arm(arm).fit(plain[0])
 
 
 def default_budgets(task_set: TaskSet, arm: str | None = None) -> list[int]:
@@ -192,7 +205,8 @@ def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> l
             pairs += [(rule, score) for score in scores]
     if not request.rules:
         for rule, score in supported_rules(task_set, task_set.scores(request.scores)):
-            if threshold is not None or "threshold" not in rule.parameters:
+            has_settings = threshold is not None or "threshold" not in rule.parameters
+            if has_settings and _is_of_use(task_set, rule):
                 pairs.append((rule, score))
 
     variants = []
@@ -203,9 +217,27 @@ def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> l
         plain = Policy(
             rule, 1, score=score, max_in_flight=request.max_in_flight, parameters=parameters
         )
-        spares = request.spare if rule.stops_early else ()
-        variants += [replace(plain, spare=spare) for spare in spares or [0]]
+        for policy in (plain, *_stopping_at_the_top(task_set, plain, request)):
+            spares = request.spare if policy.definition.stops_early else ()
+            variants += [replace(policy, spare=spare) for spare in spares or [0]]
     return variants
+
+
+def _stopping_at_the_top(task_set: TaskSet, plain: Policy, request: Request) -> list[Policy]:
+    """Best-of-n gets a second row where the top score is known, unless its rows were named."""
+    if not plain.follows(PROXY) or (request.rules and request.score_max is None):
+        return []
+    assert plain.score is not None
+    top = top_score(task_set.candidates, plain.score, request.score_max)
+    return [] if top is None or top.is_assumed else [plain.stopping_at(top.value)]
+
+
+def _is_of_use(task_set: TaskSet, rule: Rule) -> bool:
+    """Programs and essays never agree, so they are chosen by score and not by a vote."""
+    candidates = task_set.candidates
+    if not (rule.needs_answer and candidates.score_names):
+        return True
+    return all(found.code != "answers_never_agree" for found in candidates.suspicions(None))
 
 
 def supported_rules(task_set: TaskSet, scores: Sequence[str]) -> Iterator[tuple[Rule, str | None]]:

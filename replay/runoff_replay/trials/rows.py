@@ -2,28 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any, Final
 
 import msgspec
 import polars as pl
 
-from runoff_replay.arrays import Floats
-from runoff_replay.data.task_set import TaskSet
-from runoff_replay.engine.lag import lag_finding
-from runoff_replay.engine.latency import Latency, at_own_fan_out, latency_of
-from runoff_replay.engine.pass_rates import pass_rates
-from runoff_replay.engine.performance import Performance
-from runoff_replay.engine.shortcuts import follows_the_clock
-from runoff_replay.engine.sweep import PoolKind
-from runoff_replay.policies.policy import Policy
+from runoff_replay.engine.latency import Latency
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
-from runoff_replay.stats.intervals import Interval, in_percent, share_interval
+from runoff_replay.stats.intervals import Interval
 from runoff_traces.base.documents import money_text
-from runoff_traces.base.errors import counted
-from runoff_traces.base.findings import Finding, note, warning
 from runoff_traces.format import policy_text
+from runoff_traces.format.scale import Scale
 
 _MONEY: Final = pl.Decimal(38, 24)
 
@@ -47,13 +37,21 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
 
     tasks: int
     answered: float
-    correct: float
     answer_rate_pct: float | None
-    correct_per_task_pct: float | None
-    interval_pct: Interval | None
-    accuracy_when_answered_pct: float | None
-    available_correct_tasks: float
-    missed_available_correct_tasks: float
+    # Without labels, these are None. A rating counts as its share of the scale.
+    correct: float | None = None
+    correct_per_task_pct: float | None = None
+    interval_pct: Interval | None = None
+    accuracy_when_answered_pct: float | None = None
+    available_correct_tasks: float | None = None
+    missed_available_correct_tasks: float | None = None
+    unknown_tasks: float = 0  # The quality of its answer is unknown, and adds nothing to `correct`.
+    quality_scale: Scale | None = None  # None where labels say right or wrong, which are 1 and 0.
+    mean_quality: float | None = None
+    quality_interval: Interval | None = None
+    best_available_quality: float | None = None  # The expected best of its n candidates.
+    agreement_pct: float | None = None  # In a replay without labels: with the full vote.
+    agreement_interval_pct: Interval | None = None
     # These use every recorded candidate, whatever the pools. A live run has none.
     pass_at_n_pct: float | None = None
     pass_at_n_interval_pct: Interval | None = None
@@ -93,6 +91,22 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         """Whether its rule draws one candidate, whatever n is."""
         return self.built_in is not None and self.built_in.most == 1
 
+    @property
+    def merit_pct(self) -> float | None:
+        """What ranks it: its accuracy, its quality as a share of the scale, or its agreement."""
+        return self.agreement_pct if self.correct is None else self.correct_per_task_pct
+
+    @property
+    def merit_interval_pct(self) -> Interval | None:
+        return self.agreement_interval_pct if self.correct is None else self.interval_pct
+
+    @property
+    def merit_tasks(self) -> float:
+        """Its merit, added up over its tasks."""
+        return (
+            (self.agreement_pct or 0) * self.tasks / 100 if self.correct is None else self.correct
+        )
+
     def document(self) -> dict[str, Any]:
         """Flat, with a key for each parameter, and each field of `latency` after `latency_`."""
         flat: dict[str, Any] = {}
@@ -105,6 +119,8 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
                 flat.update({f"latency_{key}": figure for key, figure in figures.items()})
             elif name == "arms":
                 flat[name] = list(value)
+            elif isinstance(value, Scale):
+                flat[name] = tuple(value)
             elif isinstance(value, Decimal):
                 flat[name] = money_text(value)
             else:
@@ -119,71 +135,6 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.convert({**flat, "latency": latency, "parameters": parameters}, Row)
 
 
-def row_of(
-    task_set: TaskSet,
-    split: str,
-    policy: Policy,
-    performance: Performance,
-    kind: PoolKind,
-    by: str | None = None,
-) -> Row:
-    kept = slice(None) if performance.counted.all() else performance.counted
-    tasks = int(performance.counted.sum())
-
-    def total(values: Floats) -> float:
-        if kind == "prefix":
-            return int(values[kept].sum())
-        return round(float(values[kept].sum()), 9)
-
-    answered, correct = total(performance.answered), total(performance.correct)
-    available = total(performance.available)
-    clusters = None if task_set.clusters is None else task_set.clusters[kept]
-    follows_clock = follows_the_clock(policy)
-    passes: dict[str, Any] = {}
-    if task_set.has_labels and not task_set.ran_live and task_set.supports(policy):
-        some, every = pass_rates(task_set, policy.pool_sizes)
-        passes = {
-            "pass_at_n_pct": _percent(round(float(some[kept].sum()), 7), tasks),
-            "pass_at_n_interval_pct": in_percent(share_interval(some[kept], clusters)),
-            "pass_all_n_pct": _percent(round(float(every[kept].sum()), 7), tasks),
-        }
-    return Row(
-        split=split,
-        n=policy.n,
-        policy=policy.name,
-        score=policy.score,
-        parameters=dict(policy.parameters),
-        deadline_ms=policy.deadline_ms,
-        spare=policy.spare,
-        max_in_flight=policy.max_in_flight,
-        choices=policy.choices,
-        arms=policy.arms or task_set.arms[:1],
-        then=policy.then.fields() if policy.then else None,
-        text=str(policy),
-        by=by,
-        tasks=tasks,
-        answered=answered,
-        correct=correct,
-        answer_rate_pct=_percent(answered, tasks),
-        correct_per_task_pct=_percent(correct, tasks),
-        interval_pct=in_percent(share_interval(performance.correct[kept], clusters)),
-        accuracy_when_answered_pct=_percent(correct, answered),
-        available_correct_tasks=available,
-        missed_available_correct_tasks=max(0, round(available - correct, 9)),
-        **passes,
-        mean_candidates=round(total(performance.drawn) / tasks, 4) if tasks else None,
-        stage_shares_pct=_stage_shares(performance.handed_over[kept]),
-        **_costs(task_set, performance.spent, tasks, Fraction(str(correct))),
-        latency=latency_of(task_set, policy, performance),
-        untimed_tasks=len(task_set) - tasks,
-        lag_sensitive_tasks=int(performance.lag_sensitive.sum()),
-        deadline_extrapolated=(
-            follows_clock and task_set.has_times and not at_own_fan_out(task_set, policy)
-        ),
-        picks_by_length=follows_clock and not task_set.has_times,
-    )
-
-
 def frame_of(rows: Sequence[Row]) -> pl.DataFrame:
     """The rows as they are in JSON, but with money as decimals and nothing nested, as CSV needs."""
     frame = pl.DataFrame([_unnested(row) for row in rows], infer_schema_length=None, strict=False)
@@ -194,75 +145,14 @@ def _unnested(row: Row) -> dict[str, Any]:
     """An interval becomes two columns, as in `interval_low_pct` and `interval_high_pct`."""
     columns = {}
     for name, value in row.document().items():
-        if "interval_" in name and name not in row.parameters:
+        if "interval" in name and name not in row.parameters:
             low, high = value or (None, None)
-            columns[name.replace("interval_", "interval_low_")] = low
-            columns[name.replace("interval_", "interval_high_")] = high
+            columns[name.replace("interval", "interval_low")] = low
+            columns[name.replace("interval", "interval_high")] = high
         else:
             columns[name] = value
     columns["arms"] = "+".join(row.arms) or None
     columns["stage_shares_pct"] = " ".join(map(str, row.stage_shares_pct or ())) or None
+    columns["quality_scale"] = row.quality_scale and str(row.quality_scale)
     columns["then"] = policy_text.to_text(row.then) if row.then else None
     return columns
-
-
-def row_findings(rows: Sequence[Row]) -> list[Finding]:
-    found = []
-    if any(row.unknown_cost_calls for row in rows):
-        said = "Some calls are of unknown cost. A policy that launches one has a cost range."
-        found.append(warning("unknown_cost", said))
-    if untimed := max(row.untimed_tasks for row in rows):
-        said = f"Rows that need times leave out {counted(untimed, 'task')} without them."
-        found.append(warning("untimed_tasks", said, untimed))
-    if any(row.deadline_extrapolated for row in rows if row.tasks):
-        said = (
-            "Some picks depend on times that were taken with more or fewer calls in flight than "
-            "the policy has. A server answers more slowly when it has more requests at once, so "
-            "live results may differ."
-        )
-        found.append(warning("extrapolated_times", said))
-    if any(row.picks_by_length for row in rows):
-        said = (
-            "Some picks depend on which candidates end first. The source has no times, so those "
-            "with fewer output tokens are assumed to."
-        )
-        found.append(note("lengths_for_times", said))
-    if sensitive := max(row.lag_sensitive_tasks for row in rows):
-        found.append(lag_finding(sensitive))
-    return found
-
-
-def _costs(
-    task_set: TaskSet, spent: dict[str, Fraction], tasks: int, correct: Fraction
-) -> dict[str, Any]:
-    """The row's figures of cost. Each is left out unless all that it rests on is known."""
-    spending, known = task_set.candidates.spending, spent["known"]
-    costs: dict[str, Any] = {"unknown_cost_calls": round(float(spent["unknown"]), 6)}
-    if not tasks:
-        return costs
-    costs["known_cost_usd"] = spending.usd(known)
-    costs["mean_known_output_tokens"] = float(spent["output_tokens"] / tasks)
-    if not spent["unknown_output"]:
-        costs["mean_output_tokens"] = costs["mean_known_output_tokens"]
-    if spending.unit == "tokens":
-        costs["mean_tokens"] = float(known / tasks)
-    if task_set.candidates.recording.origin.gaps:
-        return costs
-    if not spent["unbounded"]:
-        costs["upper_cost_usd"] = spending.usd(known + spent["slack"])
-    if not spent["unknown"]:
-        costs["policy_cost_usd"] = costs["known_cost_usd"]
-        costs["cost_per_task_usd"] = spending.usd(known / tasks)
-        if correct:
-            costs["cost_per_correct_usd"] = spending.usd(known / correct)
-    return costs
-
-
-def _stage_shares(handed_over: Floats) -> list[float] | None:
-    if not handed_over.size:
-        return None
-    return [100.0, *(round(100 * float(share), 2) for share in handed_over.mean(axis=0))]
-
-
-def _percent(part: float, whole: float) -> float | None:
-    return round(part / whole * 100, 2) if whole else None

@@ -13,7 +13,8 @@ from runoff_replay.engine.latency import Latency, latency_of
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.trials.rows import Row, row_of
+from runoff_replay.trials.figures import row_of
+from runoff_replay.trials.rows import Row
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Split
 
