@@ -25,6 +25,7 @@ from tests.traces.samples import (
     document,
     lines,
 )
+from tests.traces.tool_runs import FIXTURES
 from tests.traces.tool_samples import TOOL_SAMPLES
 
 SAMPLES = samples.SAMPLES | TOOL_SAMPLES
@@ -252,3 +253,23 @@ def test_a_count_or_score_that_is_not_a_number_never_becomes_one(read, name):
         if found and (reading := read(sample, {file: changed})):
             assert set(reading.scores) <= set(expected.scores)
             assert marked == MARKED_SCORE or not reading.complete
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["harbor/fix*/result.json", *(f"phoenix/{name}" for name in ("rest*", "frame.jsonl", "*.csv"))],
+)
+def test_damage_to_the_kept_files_of_other_tools_is_read_or_refused(tmp_path, pattern):
+    for rng in cases(pattern, 6):
+        file = rng.choice(sorted(FIXTURES.glob(pattern)))
+        name, content = file.name, file.read_bytes()
+        if is_json(name):
+            damaged = edit_json(name, content, lambda found, rng=rng: damage_structure(found, rng))
+        else:
+            damaged = damage_bytes(content, rng)
+        (tmp_path / name).write_bytes(damaged)
+        try:
+            message = f"{tmp_path} has {runoff.account(tmp_path / name).totals}"
+        except runoff.InputError as error:
+            message = str(error)
+        assert str(tmp_path) in message

@@ -178,7 +178,6 @@ def edited(folder, edit, name="log.json"):
         (["yes", "No", "1", "0.0"], [True, False, True, False]),
         ([True, "false", 1.0, "N"], [True, False, True, False]),
         ([{"right": v, "style": 1} for v in ("C", 0, "yes", None)], [True, False, True]),
-        ([0.5, "P", "C", "unsure"], [False, True]),
     ],
 )
 def test_scores_are_read_as_inspect_reads_them(tmp_path, values, labels):
@@ -192,6 +191,28 @@ def test_scores_are_read_as_inspect_reads_them(tmp_path, values, labels):
         .to_list()
         == labels
     )
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "qualities"),
+    [
+        ([0.25, "P", "C", "unsure"], {}, [0.25, 0.5, 1]),
+        ([0.25, "P", "C", "unsure"], {"map": {"correct": "match"}}, [0, 1]),
+        ([1, 2, "4", 5], {"quality_scale": "1..5"}, [0, 0.25, 0.75, 1]),
+        (
+            [{"a": "C", "b": n / 4} for n in range(4)],
+            {"map": {"quality": "b"}},
+            [0, 0.25, 0.5, 0.75],
+        ),
+    ],
+)
+def test_numeric_scores_are_graded_labels(tmp_path, values, options, qualities):
+    def edit(log):
+        for sample, value in zip(log["samples"], values, strict=True):
+            sample["scores"]["match"]["value"] = value
+
+    labels = runoff.load(edited(tmp_path, edit), **options).labels
+    assert labels["quality"].sort().to_list() == qualities
 
 
 def test_an_invalidated_epoch_is_paid_for_and_is_no_candidate(tmp_path):

@@ -382,3 +382,9 @@ def test_a_verifier_that_has_a_cost_and_no_name_is_paid_for(tmp_path):
     path = saved(tmp_path, "task_id,score,cost_usd,verifier_cost_usd\nq1,0.9,1,0.25\nq1,,1,\n")
     totals = runoff.account(path).totals
     assert totals.estimated_cost_usd == Decimal("2.25")
+
+
+@pytest.mark.parametrize("words", [("true", "false"), ("Pass", "FAIL"), ("yes", "no")])
+def test_verdicts_are_scores_of_one_and_zero(tmp_path, words):
+    path = saved(tmp_path, "task_id,score\n" + "".join(f"q1,{word}\n" for word in (*words, "")))
+    assert runoff.load(path).scores["score"].to_list() == [1, 0, None]

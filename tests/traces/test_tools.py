@@ -209,7 +209,7 @@ def test_anthropics_input_count_leaves_out_cached_tokens_and_its_failures_are_fr
     ("content", "what"),
     [
         (document({"spans": [{"span_id": "a", "trace_id": "b"}]}), "a dump of spans"),
-        (document({"data": [{"context": {"span_id": "a"}}]}, 2), "a dump of spans"),
+        (document({"n_total_trials": 2, "stats": {}}, 2), "summary of a Harbor job"),
         (document({"name": "c", "context": {"span_id": "0x1"}}, 4) * 2, "a dump of spans"),
         (lines([{"traceId": "b", "spanId": "a", "name": "chat"}] * 2), "a dump of spans"),
         (document([{"traceId": "b", "id": "a", "localEndpoint": {}}]), "a dump of spans"),
@@ -321,3 +321,89 @@ def test_filters_without_names_do_not_overwrite_the_first(tmp_path):
     second = runoff.load(path, map={"correct": "filter-2"})
     assert second.labels["correct"].to_list() == [True] * 3
     assert second.candidates["answer"].to_list() == ["8"] * 3
+
+
+def nemo_code_row(**more):
+    return {"task_id": "HumanEval/0", "question": "Add.", "generation": "return 1"} | more
+
+
+def test_nemo_skills_code_is_right_if_it_passed_both_sets_of_tests(tmp_path):
+    for seed, (base, plus) in enumerate([(True, True), (True, False), (False, False)]):
+        row = nemo_code_row(is_correct=base, **{"is_correct-plus": plus})
+        saved(tmp_path, lines([row]), f"output-rs{seed}.jsonl")
+    saved(tmp_path, document({"eval": {}, "hash": ""}), "output-rs0_eval_results-saved.json")
+    recording = runoff.load(tmp_path)
+    assert recording.labels["correct"].to_list() == [True, False, False]
+    assert "is_correct" in recording.origin.findings[0].fix
+    by_base = runoff.load(tmp_path, map={"correct": "is_correct"})
+    assert by_base.labels["correct"].to_list() == [True, True, False]
+
+
+def test_nemo_skills_graded_lists_are_labels_and_a_count_of_minus_one_is_unknown(tmp_path):
+    for seed, tokens in enumerate([-1, 30]):
+        row = nemo_code_row(graded_list=[seed == 1], num_generated_tokens=tokens)
+        saved(tmp_path, lines([row]), f"output-rs{seed}.jsonl")
+    recording = runoff.load(tmp_path)
+    assert recording.labels["correct"].to_list() == [False, True]
+    assert recording.calls["output_tokens"].to_list() == [None, 30]
+
+
+@pytest.mark.parametrize(
+    ("replies", "outputs", "answers"),
+    [
+        ({"resps": ["It is B."], "filtered_resps": "B"}, ["It is B."], ["B"]),
+        ({"resps": ["It is B."], "filtered_resps": ["B"]}, ["It is B."], ["B"]),
+        ({"filtered_resps": "B"}, ["B"], ["B"]),
+        ({"filtered_resps": ["B"]}, ["B"], ["B"]),
+        ({"resps": ["B.", "C."], "filtered_resps": "B"}, ["B.", "C."], [None, None]),
+        ({"filtered_resps": ["-1.25", "False"]}, [None], [None]),
+        ({"filtered_resps": [["-1.2", "False"], ["-0.1", "True"]]}, [None], [None]),
+    ],
+)
+def test_lmms_eval_rows_have_a_candidate_for_each_reply(tmp_path, replies, outputs, answers):
+    row = {"doc_id": 0, "target": "B", "input": "Which?", "exact_match": 1.0} | replies
+    saved(tmp_path, lines([row]), "20270101_120000_samples_ai2d.jsonl")
+    saved(tmp_path, document({"results": {}, "model_name": "m"}), "20270101_120000_results.json")
+    recording = runoff.load(tmp_path)
+    assert recording.candidates["answer"].to_list() == answers
+    assert read_content(recording).candidates["output"].to_list() == outputs
+    assert set(recording.calls["model"]) == {"m"}
+    assert (recording.labels is not None) is (len(outputs) == 1)
+
+
+@pytest.mark.parametrize("name", ["LiveCodeBench results", "NeMo-Skills outputs"])
+def test_a_folder_for_each_model_gives_an_arm_for_each(tmp_path, name):
+    for model in ("large", "small"):
+        written(tmp_path, name).rename(tmp_path / model)
+    for source in (tmp_path, [tmp_path / "large", tmp_path / "small"]):
+        rows = runoff.replay(source, policy="first", n=1).to_dict()["rows"]
+        assert [row["arms"] for row in rows] == [["large"], ["small"]]
+    assert runoff.load(tmp_path / "small").candidates["arm"].count() == 0
+
+
+def test_evalplus_base_tests_can_pick_among_solutions(tmp_path):
+    solutions = [
+        {"base_status": base, "plus_status": plus}
+        for base, plus in [("fail", "pass"), ("pass", "pass"), ("timeout", "fail")]
+    ]
+    path = saved(tmp_path, document({"hash": "", "eval": {"H/0": solutions}}), "e.json")
+    recording = runoff.load(path, map={"score": "base_status"})
+    assert recording.scores["score"].to_list() == [0, 1, 0]
+    assert figures(recording, n=3)["proxy", 3]["correct_per_task_pct"] == 100
+
+
+def test_a_metric_with_partial_credit_is_a_graded_label_on_request(tmp_path):
+    rows = [
+        lm_eval_row(n, ["text"], "text", "none", 0.0) | {"metrics": ["exact_match", "f1"], "f1": f1}
+        for n, f1 in enumerate([0.25, 1.0])
+    ]
+    path = saved(tmp_path, lines(rows))
+    assert runoff.load(path, map={"quality": "f1"}).labels["quality"].to_list() == [0.25, 1]
+    assert runoff.load(path).labels["quality"].to_list() == [0, 0]
+
+
+def test_promptfoos_weighted_scores_are_graded_labels_on_request(tmp_path):
+    path = written(tmp_path, "promptfoo results")
+    path.write_text(path.read_text().replace('"score": 0,', '"score": 0.5,'))
+    assert runoff.load(path).labels["quality"].to_list() == [0, 1, 0, 1]
+    assert runoff.load(path, quality_scale="0..1").labels["quality"].to_list() == [0.5, 1, 0.5, 1]

@@ -17,6 +17,22 @@ class Value(msgspec.Struct, gc=False, eq=False, rename="camel", omit_defaults=Tr
     kvlist_value: "Pairs | None" = None
     bytes_value: msgspec.Raw = _UNREAD
 
+    @classmethod
+    def of(cls, value: object) -> "Value":
+        """The value of JSON's scalar or list. Anything else is a value that is not there."""
+        match value:
+            case bool():
+                return cls(bool_value=value)
+            case int():
+                return cls(int_value=value)
+            case float():
+                return cls(double_value=value)
+            case str():
+                return cls(string_value=value)
+            case list():
+                return cls(array_value=Items(tuple(map(cls.of, value))))
+        return cls()
+
     def scalar(self) -> "str | float | bool | Value | None":
         """An array or a map stays a Value. Bytes and a value that is not there are None."""
         if self.array_value or self.kvlist_value:

@@ -9,8 +9,9 @@ from runoff_traces.format import vocabulary as v
 LANGFUSE_USAGE: Final = "langfuse.observation.usage_details"
 MLFLOW_USAGE: Final = "mlflow.chat.tokenUsage"
 RAW_USAGE: Final = "gen_ai.usage.raw"  # Logfire's copy of the provider's own.
-# Attributes whose text is itself JSON, and so is in quotes.
-QUOTED: Final = ("mlflow.llm.model", "mlflow.llm.provider", "mlflow.spanType")
+SPAN_NAME: Final = "@name"  # What a mapping calls a span's own name.
+# MLflow writes every attribute of a span as JSON text. Quotes around one of these show that.
+MLFLOW_TEXTS: Final = ("mlflow.spanType", "mlflow.traceRequestId", "mlflow.llm.model")
 # pydantic-ai copies each provider's own fields under this prefix, beside its normalised counts.
 DETAILS: Final = "gen_ai.usage.details."
 

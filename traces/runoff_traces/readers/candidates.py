@@ -91,7 +91,7 @@ class CandidateTable:
         steps = calls.scoring_steps(table, rows)
         made = [calls.generations(table, rows, self.billed), calls.verifications(table, steps)]
         scores = [
-            steps.with_columns(name=pl.lit(name), score=table.numbers(column))
+            steps.with_columns(name=pl.lit(name), score=table.scores(column))
             for column in table.headers
             if (name := score_name(column))
         ]

@@ -170,6 +170,13 @@ class Table:
         """Finite numbers, with a decimal point or, where that is plain, a decimal comma."""
         return self._numbers(column, whole=False)
 
+    def scores(self, column: str) -> pl.Series:
+        """Numbers, or else verdicts such as true and false, as 1 and 0."""
+        words = self._values(column).drop_nulls()
+        if len(words) and words.is_in(list(BOOLEANS)).all():
+            return self.booleans(column).cast(pl.Float64)
+        return self.numbers(column)
+
     def integers(self, column: str) -> pl.Series:
         """Counts from 0, with or without marks between the thousands."""
         values = self._numbers(column, whole=True)

@@ -10,8 +10,8 @@ from runoff_traces.readers.reader import Glimpse
 from runoff_traces.tables.mapping import Names
 
 _NOT_OTLP: Final = (
-    "a dump of spans that is neither OTLP JSON nor Jaeger's JSON. Export the spans as OTLP JSON, "
-    "as the OpenTelemetry Collector's file exporter does"
+    "a dump of spans that is not OTLP JSON, nor Jaeger's or Phoenix's. Export the spans as OTLP "
+    "JSON, as the OpenTelemetry Collector's file exporter does"
 )
 SPAN_DUMP: Final = re.compile(rb'"(span_id|spanId|localEndpoint)"\s*:|\bcontext\.span_id\b')
 
@@ -34,6 +34,7 @@ _BY_KEYS: Final = {
     ("custom_id", "body"): "the requests of an OpenAI batch. Pass the batch's output file",
     ("custom_id", "params"): "the requests of an Anthropic batch. Pass the batch's results",
     ("eval_set_id", "tasks"): "the index of an Inspect eval set. Pass the folder that it is in",
+    ("n_total_trials", "stats"): "the summary of a Harbor job. Pass the folder that it is in",
     ("run_id", "segments"): "the index of a run. Pass the folder that it is in",
     ("price_date", "models"): "a price file. Pass it as `prices`",
     ("rule", "n"): "a policy file, which holds no candidates. Pass it as `policy`",

@@ -9,11 +9,12 @@ from typing import Final
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import run_folder, service_folder
-from runoff_traces.readers import foreign, inspect_log, lab, lab_files, table_files
+from runoff_traces.readers import foreign, inspect_log, lab_files, phoenix, table_files
 from runoff_traces.readers.reader import Glimpse, Reader
 from runoff_traces.readers.tools import (
     batches,
     evalplus,
+    harbor,
     human_eval,
     live_code_bench,
     lm_eval,
@@ -26,6 +27,7 @@ from runoff_traces.tables.mapping import Names
 # The first that claims a file reads it. The last claims every file.
 READERS: Final = (
     lab_files.READER,
+    harbor.READER,
     evalplus.READER,
     inspect_log.READER,
     lm_eval.READER,
@@ -54,6 +56,7 @@ class Format(Enum):
     RUN_FOLDER = auto()
     OTLP = auto()
     JAEGER = auto()
+    PHOENIX = auto()
 
 
 Kind = Format | Reader
@@ -68,8 +71,8 @@ def expand(path: Path, names: Names = _NO_NAMES, depth: int = 0) -> Iterator[tup
         yield path, recognise(path, names)
     elif (path / run_folder.MANIFEST).exists() or service_folder.is_service(path):
         yield path, Format.RUN_FOLDER
-    elif (traces := path / lab.TRACES).exists() and recognise(traces) is lab_files.READER:
-        yield traces, lab_files.READER
+    elif own := [(file, reader) for reader in READERS for file in reader.files_in(path)]:
+        yield from own
     elif depth == MAX_FOLDER_DEPTH:
         raise InputError(f"{path}: is nested past the limit of {MAX_FOLDER_DEPTH} folders.")
     else:
@@ -109,7 +112,7 @@ def _opening_of_spans(glimpse: Glimpse) -> Format | None:
         return Format.JAEGER
     if glimpse.opens_with("data", "spans") and b'"traceID"' in glimpse.start:
         return Format.JAEGER
-    return None
+    return Format.PHOENIX if phoenix.claims(glimpse) else None
 
 
 def _spans_in_another_order(glimpse: Glimpse) -> Format | None:

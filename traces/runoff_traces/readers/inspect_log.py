@@ -80,7 +80,7 @@ def _recording(path: Path, log: EvalLog, names: Names) -> Recording:
         scores += [ids | _score(sample, name, key, own) for name, key in score_keys.items()]
         calls += own
         if label is not None:
-            labels.append(ids | {"correct": label})
+            labels.append(ids | {"quality": label})
     for sample in filter(_is_invalidated, every):  # They were paid for, but are no candidates.
         unused = {"task_id": str(sample.id), "role": None, "verifier": None}
         calls += [call | unused for call in inspect_calls.calls(path, sample, names)]
@@ -205,12 +205,12 @@ def _open(path: Path) -> EvalLog:
 
 def _score_keys(path: Path, samples: list[EvalSample], names: Names) -> dict[str, str]:
     """The metadata key of each score. What every epoch shares is the task's, not a score."""
+    mapped = {name: key for ours, key in names.theirs.items() if (name := score_name(ours))}
     values: dict[str, set[tuple[object, float]]] = {}
     for sample in samples:
         for key, value in sample.metadata.items():
-            if type(value) in (int, float):
+            if type(value) in (int, float) or (type(value) is bool and key in mapped.values()):
                 values.setdefault(key, set()).add((sample.id, value))
-    mapped = {name: key for ours, key in names.theirs.items() if (name := score_name(ours))}
     if unknown := [key for key in mapped.values() if key not in values]:
         raise InputError(
             f"{path}: no sample has the number {unknown[0]} in its metadata. "
@@ -244,7 +244,7 @@ def _score(sample: EvalSample, name: str, key: str, calls: list[Row]) -> Row:
     verifications = [call for call in calls if call["role"] is Role.VERIFICATION]
     return {
         "name": name,
-        "score": float(value) if type(value) in (int, float) and math.isfinite(value) else None,
+        "score": float(value) if isinstance(value, int | float) and math.isfinite(value) else None,
         "verifier": DEFAULT_SCORE if verifications else None,
         **_times(verifications or [call for call in calls if call["role"]]),
     }

@@ -21,7 +21,7 @@ from runoff_traces.tables.mapping import Names
 if TYPE_CHECKING:
     from inspect_ai.log import EvalLog, EvalSample
 
-_LETTERS: Final = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.0}  # Partly right is not right.
+_LETTERS: Final = {"C": 1.0, "I": 0.0, "N": 0.0, "P": 0.5}
 _WORDS: Final = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 
 
@@ -29,14 +29,14 @@ _WORDS: Final = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 class Grades:
     """A label and an answer for each sample, in the order in which they were given."""
 
-    labels: list[bool | None]
+    labels: list[float | None]  # Right is 1, and wrong is 0.
     answers: list[str | None]
     findings: list[Finding]
     leaking_scorer: str | None = None  # Its answers depend on the target, and were left out.
 
 
 def grades(path: Path, log: EvalLog, samples: Sequence[EvalSample], names: Names) -> Grades:
-    """From the first scorer, or the one that is mapped to `correct`."""
+    """From the first scorer, or the one that is mapped to `quality` or `correct`."""
     values = [dict(_values(sample)) for sample in samples]
     choices = list(dict.fromkeys(choice for own in values for choice in own))
     outputs: list[str | None] = [sample.output.completion for sample in samples]
@@ -48,13 +48,15 @@ def grades(path: Path, log: EvalLog, samples: Sequence[EvalSample], names: Names
         said = (
             f"Labels are from the scorer {_spelled(chosen)}, of {listed(map(_spelled, choices))}."
         )
-        fix = 'To use another, pass `map={"correct": "SCORER"}`.'
+        fix = 'To use another, pass `map={"quality": "SCORER"}`.'
         findings.append(note("several_scorers", said, len(choices), map(_spelled, choices), fix))
-    labels = [_label(own.get(chosen)) for own in values]
+    is_graded = "quality" in names.theirs or "correct" not in names.theirs
+    label = _number if is_graded else _right_or_wrong
+    labels = [label(own.get(chosen)) for own in values]
     if partial := sum(chosen in own for own in values) - len(labels) + labels.count(None):
         said = (
             f"The scorer {_spelled(chosen)} gave {counted(partial, 'epoch')} a score that is "
-            "neither right nor wrong, so they have no label."
+            f"{'no number' if is_graded else 'neither right nor wrong'}, so they have no label."
         )
         findings.append(warning("partial_scores", said, partial))
 
@@ -85,7 +87,7 @@ def _spelled(choice: tuple[str, str | None]) -> str:
 def _chosen(
     path: Path, choices: list[tuple[str, str | None]], names: Names
 ) -> tuple[str, str | None] | None:
-    if not (wanted := names.theirs.get("correct")):
+    if not (wanted := names.theirs.get("quality") or names.theirs.get("correct")):
         return next(iter(choices), None)
     for choice in choices:
         if wanted in choice or wanted == _spelled(choice):
@@ -94,15 +96,21 @@ def _chosen(
     raise InputError(f"{path}: has no scorer {wanted}. Its scorers are {known}.")
 
 
-def _label(value: object) -> bool | None:
-    """As Inspect's value_to_float reads a score, where that gives 0 or 1."""
+def _right_or_wrong(value: object) -> float | None:
+    """Partly right is not right."""
+    number = 0.0 if value == "P" else _number(value)
+    return number if number in (0, 1) else None
+
+
+def _number(value: object) -> float | None:
+    """As Inspect's value_to_float reads a score."""
     number = math.nan
     if isinstance(value, str):
         value = _LETTERS.get(value, _WORDS.get(value.lower(), value))
     if isinstance(value, str | int | float):
         with suppress(ValueError, OverflowError):
             number = float(value)
-    return {0.0: False, 1.0: True}.get(number)
+    return number if math.isfinite(number) else None
 
 
 def _reads_the_target(log: EvalLog, scorer: str, samples: Sequence[EvalSample]) -> bool | None:
@@ -153,14 +161,14 @@ def _is_number(text: str) -> bool:
 
 
 def _only_right_ones_have_answers(
-    samples: Sequence[EvalSample], answers: list[str | None], labels: list[bool | None]
+    samples: Sequence[EvalSample], answers: list[str | None], labels: list[float | None]
 ) -> bool:
     """The sign of a scorer that looks for the target: it extracts nothing from a wrong epoch."""
-    extracted: dict[bool | None, list[bool]] = {True: [], False: [], None: []}
+    extracted: dict[bool, list[bool]] = {True: [], False: []}
     for sample, answer, label in zip(samples, answers, labels, strict=True):
         output = sample.output.completion.strip().casefold()
         text = (answer or "").strip().casefold()
-        if output:
+        if output and label is not None:
             is_target = not label and text == str(sample.target).strip().casefold()
-            extracted[label].append(text not in ("", output) and not is_target)
+            extracted[label > 0].append(text not in ("", output) and not is_target)
     return any(extracted[True]) and bool(extracted[False]) and not any(extracted[False])

@@ -102,15 +102,7 @@ def _span(span: _Span) -> Span:
 
 
 def _attribute(tag: _Tag) -> Attribute:
-    match tag.value:
-        case bool():
-            value = Value(bool_value=tag.value)
-        case int() if tag.type != "float64":
-            value = Value(int_value=tag.value)
-        case int() | float():
-            value = Value(double_value=tag.value)
-        case str():
-            value = Value(string_value=tag.value)
-        case _:
-            value = Value()
-    return Attribute(tag.key, value)
+    is_whole_float = tag.type == "float64" and type(tag.value) is int
+    return Attribute(
+        tag.key, Value(double_value=tag.value) if is_whole_float else Value.of(tag.value)
+    )

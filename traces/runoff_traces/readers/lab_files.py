@@ -33,8 +33,13 @@ def _read(paths: Sequence[Path], names: Names) -> Iterator[Recording]:
         yield replace(recording, origin=replace(recording.origin, parts=(part,)))
 
 
+def _files_in(folder: Path) -> list[Path]:
+    traces = folder / lab.TRACES
+    return [traces] if traces.is_file() and _claims(Glimpse(traces)) else []
+
+
 def _beside(path: Path) -> list[Path]:
     return [path.with_name(lab.LABELS), path.with_name(run_folder.POLICIES)]
 
 
-READER: Final = Reader(name=NAME, claims=_claims, read=_read, beside=_beside)
+READER: Final = Reader(name=NAME, claims=_claims, read=_read, beside=_beside, files_in=_files_in)

@@ -33,7 +33,7 @@ def label_column(table: Table, names: Names) -> str | None:
 
 
 def label_cells(table: Table, column: str) -> pl.Series:
-    return table.booleans(column) if column == "correct" else table.numbers(column)
+    return table.booleans(column) if column == "correct" else table.scores(column)
 
 
 def read_labels(path: Path, names: Names | None = None) -> pl.DataFrame:

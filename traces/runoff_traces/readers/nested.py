@@ -46,7 +46,7 @@ def values(table: Table, column: str) -> list[Any]:
     """A column's cells, with lists and objects as such. A CSV file holds them as text."""
     cells = table.frame[column]
     if cells.dtype == pl.String and (table.separator or table.headers[column] in table.nested):
-        return [_parsed(cell) for cell in cells]
+        return [parsed(cell) for cell in cells]
     return cells.to_list()
 
 
@@ -57,7 +57,7 @@ def holds_lists(table: Table, column: str) -> bool:
     if not table.separator and table.headers[column] not in table.nested:
         return False
     first = cells.filter(cells.str.starts_with("[")).head(1)
-    return any(isinstance(_parsed(cell), list) for cell in first)
+    return any(isinstance(parsed(cell), list) for cell in first)
 
 
 def row_for_each_id(table: Table, key: str, mapped: Collection[str]) -> Table:
@@ -122,7 +122,7 @@ def _length(table: Table, row: int, cells: dict[str, Any]) -> int:
     return next(iter(lengths.values()), 0)
 
 
-def _parsed(cell: str | None) -> Any:
+def parsed(cell: str | None) -> Any:
     """pandas writes a list into a CSV file as Python spells it, and other tools as JSON."""
     if cell and cell.startswith(("[", "{")):
         with suppress(msgspec.DecodeError, RecursionError):

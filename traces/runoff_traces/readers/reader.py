@@ -10,7 +10,7 @@ from typing import Final
 
 import msgspec
 
-from runoff_traces.base.documents import decode
+from runoff_traces.base.documents import UNDECODABLE, decode
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import head, line_blocks, read_bytes
 from runoff_traces.tables.content import Content
@@ -43,13 +43,15 @@ class Glimpse:
 
     def is_document_with(self, *keys: str) -> bool:
         """Whether the whole file is one JSON object that has these keys, and no row of a table."""
-        if not self.has(*keys) or self.has("task_id") or self.start.lstrip().startswith(b"["):
-            return False
-        return not re.search(rb"\}\s*\n\s*\{", self.start)
+        return self.is_one_object and self.has(*keys) and not self.has("task_id")
+
+    @property
+    def is_one_object(self) -> bool:
+        return self.start.lstrip().startswith(b"{") and not re.search(rb"\}\s*\n\s*\{", self.start)
 
     @cached_property
     def record(self) -> Mapping[str, msgspec.Raw]:
-        """The object on the first line, first in the array, or that is the whole file."""
+        """The object on the first line, or else the first one in the file."""
         if not self._first:
             return {}
         if self.start.lstrip().startswith(b"["):
@@ -70,8 +72,8 @@ def _first_line(content: bytes) -> bytes:
 
 def _keys(content: bytes) -> _Object:
     try:
-        return decode(_finite(content), _Object, "")
-    except InputError:
+        return msgspec.json.Decoder(_Object).decode_lines(_finite(content))[0]
+    except (*UNDECODABLE, IndexError):
         return {}
 
 
@@ -84,7 +86,7 @@ def _no_content(part: Part) -> Content:
     return Content.of()
 
 
-def _nothing_beside(path: Path) -> Iterable[Path]:
+def no_files(path: Path) -> Sequence[Path]:
     return ()
 
 
@@ -99,6 +101,7 @@ class Reader:
             each has one part, which names the files of that run.
         content: The texts of such a part.
         beside: Other files that reading a file opens, if they exist.
+        files_in: For a folder that is laid out as this format has it, the only files to read there.
         companions: From a claimed file's name, a pattern for the names of the other files that the
             same tool writes. Those are passed over when their folder is read.
     """
@@ -107,5 +110,6 @@ class Reader:
     claims: Callable[[Glimpse], bool]
     read: Callable[[Sequence[Path], Names], Iterable[Recording]]
     content: Callable[[Part], Content] = _no_content
-    beside: Callable[[Path], Iterable[Path]] = _nothing_beside
+    beside: Callable[[Path], Iterable[Path]] = no_files
+    files_in: Callable[[Path], Sequence[Path]] = no_files
     companions: Callable[[str], str] | None = None

@@ -1,6 +1,7 @@
 """Spans as a frame: a row for each, and a column for each attribute that Runoff reads."""
 
 from collections.abc import Callable, Iterable, Sequence, Set
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -12,7 +13,7 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.base.json_text import as_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.otlp_json import Attribute, Resource, ResourceSpans, Span, Value
-from runoff_traces.format.spellings import DETAILS, QUOTED, looks_like_usage
+from runoff_traces.format.spellings import DETAILS, MLFLOW_TEXTS, SPAN_NAME, looks_like_usage
 from runoff_traces.readers.candidates import MAX_SCORE_NAMES
 from runoff_traces.spans.columns import (
     COLUMNS,
@@ -51,7 +52,7 @@ class Flattener:
         self._place = place
         self._sources = sources_of_columns(names)
         self._wanted = {key for keys, _ in self._sources.values() for key in keys}
-        self._wanted.update(PACKED_KEYS)
+        self._wanted.update(PACKED_KEYS, MLFLOW_TEXTS)
         self.unread_usage: set[str] = set()  # Attributes that look like usage, and are not read.
         self.keys: set[str] = set()  # The attributes that were seen, for suggesting a mapping.
         self._batches: list[pl.DataFrame] = []
@@ -119,6 +120,8 @@ class Flattener:
     ) -> list[pl.Series]:
         """A typed column for each spelling of each of our columns that these holders have."""
         cells = _cells(holders, self._wanted)
+        if SPAN_NAME in self._wanted:
+            cells[SPAN_NAME] = [getattr(holder, "name", None) or None for holder in holders]
         for key in sorted(cells.keys() - self.keys):
             self._notice(key)
         self._unpack(cells)
@@ -138,9 +141,12 @@ class Flattener:
 
     def _unpack(self, cells: dict[str, list[Any]]) -> None:
         """Turn the attributes that hold JSON or a list into plain ones."""
+        marks = (enumerate(cells[key]) for key in cells.keys() & MLFLOW_TEXTS)
+        if encoded := {row for texts in marks for row, text in texts if _is_quoted(text)}:
+            for key in cells.keys() & self._wanted - {SPAN_NAME}:
+                for row in encoded:
+                    cells[key][row] = _unquoted(cells[key][row])
         self.unread_usage.update(filter(looks_like_usage, unpack(cells)))
-        for key in cells.keys() & QUOTED:
-            cells[key] = [text.strip('"') if type(text) is str else text for text in cells[key]]
         if v.FINISH_REASONS in cells:
             cells[v.FINISH_REASONS] = [_first(reasons) for reasons in cells[v.FINISH_REASONS]]
 
@@ -173,6 +179,18 @@ def _cells(holders: Sequence[Span | Resource], wanted: Set[str]) -> dict[str, li
                 cells[key] = [None] * len(holders) if is_read else unread
                 cells[key][row] = scalar
     return cells
+
+
+def _is_quoted(text: Any) -> bool:
+    return type(text) is str and text.startswith('"')
+
+
+def _unquoted(text: Any) -> Any:
+    """JSON's text or null as such. Its numbers and objects can be read from their text."""
+    if _is_quoted(text) or text == "null":
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text)
+    return text
 
 
 def _first(listed: Any) -> Any:
@@ -226,6 +244,8 @@ def _typed(values: list[Any], dtype: pl.DataType, name: Callable[[int], str]) ->
         given = as_text([str(value) if type(value) is float else value for value in values])
         if kind is int:  # JavaScript writes a count as a float, and an unknown one as NaN.
             given = given.replace("nan", None).str.strip_suffix(".0")
+        elif kind is float:  # A verdict is a score too.
+            given = given.str.to_lowercase().replace({"true": "1", "false": "0"})
     is_word = kind is bool and given.dtype == TEXT
     typed = given.str.to_lowercase() == "true" if is_word else given.cast(dtype, strict=False)
     if typed.null_count() > given.null_count():

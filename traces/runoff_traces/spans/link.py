@@ -6,6 +6,7 @@ import polars as pl
 
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.spans.columns import COLUMNS
+from runoff_traces.spans.span_names import with_names_in_place
 from runoff_traces.spans.tree import Tree
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import CALLS
@@ -38,7 +39,8 @@ def link(place: object, spans: pl.DataFrame, names: Names) -> tuple[pl.DataFrame
     tree = Tree(place, spans)
     spans = spans.with_columns(
         pl.lit(None, dtype).alias(name) for name, (_, dtype) in COLUMNS.items() if name not in spans
-    ).with_columns(
+    )
+    spans = with_names_in_place(spans, tree, names).with_columns(
         ours=pl.col("outcome").is_not_null(),
         states_role=pl.col("role").is_not_null(),
         states_task=pl.col("task_id").is_not_null(),

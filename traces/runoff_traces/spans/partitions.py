@@ -32,6 +32,7 @@ class Packed:
     keys: frozenset[str] = frozenset()
     unread_usage: frozenset[str] = frozenset()
     torn: tuple[Path, ...] = ()  # The files whose last line was cut short.
+    has_more: frozenset[bool] = frozenset()  # As its pages say, where it came in pages.
 
     @classmethod
     def of(cls, spans: pl.DataFrame) -> Self:
@@ -66,12 +67,14 @@ def pack(sections: Sequence[reading.Section], names: Names) -> list[Packed]:
 
 
 def _packed(sections: Sequence[reading.Section], names: Names) -> Packed:
-    flattener, torn = Flattener(sections[0].path, names), []
+    flattener, torn, has_more = Flattener(sections[0].path, names), [], set()
     for section in sections:
         for parsed in reading.parse(section):
             flattener.add(parsed)
             if parsed.torn:
                 torn.append(section.path)
+            if parsed.has_more is not None:
+                has_more.add(parsed.has_more)
     spans = migrated(sections[0].path, flattener.frame())
     if "logfire_type" in spans:  # A placeholder that Logfire sends when a span starts.
         spans = spans.filter(pl.col("logfire_type").ne_missing("pending_span"))
@@ -79,7 +82,9 @@ def _packed(sections: Sequence[reading.Section], names: Names) -> Packed:
         spans = spans.with_columns(end_ns=pl.when(pl.col("untimed").is_null()).then("end_ns"))
     packed = Packed.of(spans.drop("logfire_type", "untimed", strict=False))
     keys, unread = frozenset(flattener.keys), frozenset(flattener.unread_usage)
-    return replace(packed, keys=keys, unread_usage=unread, torn=tuple(torn))
+    return replace(
+        packed, keys=keys, unread_usage=unread, torn=tuple(torn), has_more=frozenset(has_more)
+    )
 
 
 def partitions(packs: list[Packed]) -> Iterator[Partition]:

@@ -20,9 +20,10 @@ from runoff_traces.format.otlp_json import ResourceSpans
 from runoff_traces.readers import otlp
 from runoff_traces.readers.formats import Format
 from runoff_traces.readers.jaeger import parse_jaeger
+from runoff_traces.readers.phoenix import parse_phoenix
 
 SECTION_BYTES: Final = 16 << 20
-_BATCH_BYTES: Final = 512 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
+_BATCH_BYTES: Final = 64 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +41,11 @@ class Parsed:
     resources: list[ResourceSpans]
     size: int  # Of their JSON, in bytes.
     torn: bool = False  # The file's last line was cut short, and is left out.
+    has_more: bool | None = None  # Of an export that comes in pages: whether another follows.
 
 
 def sections(path: Path, file_format: Format) -> list[Section]:
-    is_whole = is_gzip(path) or file_format is Format.JAEGER
+    is_whole = is_gzip(path) or file_format is not Format.OTLP
     size = path.stat().st_size
     if is_whole or not otlp.has_lines(head(path)):
         return [Section(path, file_format, size)]
@@ -76,6 +78,9 @@ def parse(section: Section) -> Iterator[Parsed]:
     elif section.format is Format.JAEGER:
         content = read_bytes(path)
         yield Parsed(parse_jaeger(path, content), len(content))
+    elif section.format is Format.PHOENIX:
+        export = parse_phoenix(path)
+        yield Parsed(export.resources, section.size, has_more=export.has_more)
     elif otlp.has_lines(head(path)):
         for line, content in line_blocks(path, _BATCH_BYTES):
             yield _lines(path, content, line, is_last=not content.endswith(b"\n"))

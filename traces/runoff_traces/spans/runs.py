@@ -13,6 +13,7 @@ from typing import Final
 import polars as pl
 
 from runoff_traces.base.errors import InputError, counted, listed
+from runoff_traces.base.findings import gap
 from runoff_traces.base.workers import overlapped, processes, spread
 from runoff_traces.format.vocabulary import Outcome
 from runoff_traces.readers.formats import Format
@@ -34,6 +35,11 @@ from runoff_traces.tables.schema import Origin, Recording
 
 _ID: Final = ("trace", "span")
 _BYTES_WORTH_A_PROCESS: Final = 24 << 20
+_MORE_PAGES: Final = gap(
+    "more_pages",
+    "This export stops at Phoenix's limit on the number of spans, so others may be missing.",
+    fix="Export again with a higher limit, or pass every page of its REST API's reply.",
+)
 
 
 def read_runs(
@@ -49,6 +55,7 @@ def read_runs(
     keys = frozenset[str]().union(*(packed.keys for packed in packs))
     unread = frozenset[str]().union(*(packed.unread_usage for packed in packs))
     torn = [path for packed in packs for path in packed.torn]
+    lacks_last_page = {more for packed in packs for more in packed.has_more} == {True}
     delivered: SegmentCounts = sum((packed.counts for packed in packs), Counter())
     packs += [Packed.of(markers) for folder in folders for markers in folder.markers(delivered)]
     count = int(sum(packed.traces["spans"].sum() for packed in packs))
@@ -79,6 +86,8 @@ def read_runs(
         if run in homes and (arm := homes[run].manifest.plan.unnamed_arm):
             recording = _with_arm(recording, arm)
         origin = described(recording, audits[run], homes.get(run), torn, keys, unread, names)
+        if lacks_last_page:
+            origin = replace(origin, findings=(*origin.findings, _MORE_PAGES))
         runs[run] = replace(recording, origin=origin)
         if run in services:
             runs[run] = with_grades_of_parts(runs[run], homes[run])

@@ -45,6 +45,15 @@ class Tree:
         """The closest marked ancestor."""
         return self.nearest(marked).gather(self.parent)
 
+    def holds(self, marked: pl.Series) -> pl.Series:
+        """Whether the row or any of its descendants is marked."""
+        found = marked.clone()
+        rows = marked.arg_true()
+        while len(rows := self.parent.gather(rows).drop_nulls().unique()):
+            rows = rows.filter(~found.gather(rows))
+            found.scatter(rows, True)
+        return found
+
     def inherited(self, values: pl.Series) -> pl.Series:
         """Each null filled from the closest ancestor that has a value."""
         if values.null_count() in (0, len(values)):

@@ -219,7 +219,7 @@ def _arm_names(recording: Recording) -> list[str]:
     for column in ("model", "requested_model"):
         if len(models := answered[column].drop_nulls().unique()) == 1:
             return models.to_list()
-    return []
+    return [part.model_in_path for part in recording.origin.parts if part.model_in_path]
 
 
 def _with_tasks_merged(recording: Recording) -> Recording:

@@ -18,6 +18,7 @@ class Part:
     names: Names
     sources: tuple[str, ...] = ()  # All that the user named, when this part was read.
     benchmark: str | None = None  # Its task ids mean something only within this benchmark.
+    model_in_path: str | None = None  # It names an arm, where the records name no model.
     has_outputs: bool = False  # Or answers, which can be graded too.
     has_references: bool = False
     # What was added to its ids, to keep them apart from those of the other parts.

@@ -9,7 +9,7 @@ import msgspec
 from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import read_bytes
-from runoff_traces.base.findings import note
+from runoff_traces.base.findings import Finding, note
 from runoff_traces.readers.json_rows import as_python_wrote
 from runoff_traces.readers.reader import Glimpse
 from runoff_traces.readers.tools.tool import Reading, Records, Tool
@@ -48,16 +48,31 @@ def _records(reading: Reading) -> Records:
     results = as_python_wrote(decode, read_bytes(reading.path), _File, reading.path)
     for task_id, task in results.eval.items():
         for solution in _solutions(task):
-            passed = solution.base_status in _PASSED
-            if tests == "plus_status" and solution.plus_status is not None:
-                has_plus = True
-                passed = passed and solution.plus_status in _PASSED
-            record = {"task_id": task_id, "solution": solution.solution, "passed": passed}
+            base = solution.base_status in _PASSED
+            plus = None if solution.plus_status is None else solution.plus_status in _PASSED
+            uses_plus = tests == "plus_status" and plus is not None
+            has_plus |= uses_plus
+            record = {
+                "task_id": task_id,
+                "solution": solution.solution,
+                "base_status": base,
+                "plus_status": plus,
+                "passed": base and plus if uses_plus else base,
+            }
             yield partial("task {}".format, task_id), record
     if has_plus:
-        said = "A solution counts as right if it passed both the base tests and the extra tests."
-        fix = 'For the base tests alone, pass `map={"correct": "base_status"}`.'
-        reading.findings.append(note("label_source", said, fix=fix))
+        reading.findings.append(about_both_tests("base_status"))
+
+
+def about_both_tests(base_column: str) -> Finding:
+    said = "A solution counts as right if it passed both the base tests and the extra tests."
+    fix = f'For the base tests alone, pass `map={{"correct": "{base_column}"}}`.'
+    return note("label_source", said, fix=fix)
+
+
+def _samples_name(name: str) -> str:
+    """The results of `NAME.jsonl` are in `NAME_eval_results.json`."""
+    return re.sub(r".?eval_results\.json(\.gz)?$", "", name)
 
 
 def _solutions(task: list[_Solution] | _OlderTask) -> list[_Solution]:
@@ -72,6 +87,8 @@ READER: Final = Tool(
     claims=_claims,
     columns={"task_id": "task_id", "output": "solution", "correct": "passed"},
     records=_records,
+    metadata="metadata",
+    model=lambda path: _samples_name(path.name) or path.parent.name,
     settings=("correct",),
-    companions=lambda name: re.escape(name.rpartition("eval_results")[0][:-1]) + r"\.(raw\.)?jsonl",
+    companions=lambda name: re.escape(_samples_name(name)) + r"\.(raw\.)?jsonl",
 ).reader()

@@ -27,5 +27,6 @@ READER: Final = Tool(
         "correct": "graded_list",
     },
     records=_records,
+    model=lambda path: path.parent.name,
     companions=lambda name: re.escape(name.rpartition("_eval_all")[0]) + r"(_eval)?\.json",
 ).reader()

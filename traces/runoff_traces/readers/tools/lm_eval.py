@@ -2,6 +2,8 @@
 
 Every row of a question repeats its samples, in `resps`. A filter reduces them to one reply, and the
 row's metrics are for that reply alone. So they are labels only where a question has one sample.
+
+lmms-eval writes the same rows with fewer lists, and without `resps` if its filter changed nothing.
 """
 
 import re
@@ -19,7 +21,11 @@ from runoff_traces.readers.json_rows import Record, as_python_wrote
 from runoff_traces.readers.nested import dig
 from runoff_traces.readers.tools.tool import Place, Reading, Records, Tool, every_row
 
-_FILE_NAME: Final = re.compile(r"samples_(.+)_(\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.gz)?")
+# How each of the two tools names its samples, and the summary beside them.
+_FILE_NAMES: Final = {
+    r"samples_(?P<task>.+)_(?P<date>\d{4}-\d\d-\d\dT[\d.-]+)\.jsonl(\.gz)?": "results_{}.json",
+    r"(?P<date>\d[\d_T.-]+)_samples_(?P<task>.+)\.jsonl(\.gz)?": "{}_results.json",
+}
 _USUAL_METRICS: Final = ("exact_match", "acc", "math_verify", "pass@1")
 _NO_MATCH: Final = "[invalid]"  # What the regex filter gives where it finds nothing.
 
@@ -37,13 +43,16 @@ class _Summary(msgspec.Struct):
 
 
 def _summary_file(path: Path) -> list[Path]:
-    named = _FILE_NAME.fullmatch(path.name)
-    return [path.with_name(f"results_{named[2]}.json")] if named else []
+    return [
+        path.with_name(summary.format(named["date"]))
+        for pattern, summary in _FILE_NAMES.items()
+        if (named := re.fullmatch(pattern, path.name))
+    ]
 
 
 def _benchmark(path: Path) -> str | None:
-    named = _FILE_NAME.fullmatch(path.name)
-    return named[1] if named else None
+    matches = (re.fullmatch(pattern, path.name) for pattern in _FILE_NAMES)
+    return next((named["task"] for named in matches if named), None)
 
 
 def _model(path: Path) -> str | None:
@@ -59,7 +68,7 @@ def _records(reading: Reading) -> Records:
     answers: dict[str, dict[object, list[Any]]] = {}  # By filter, where it kept every sample.
     unnamed: Counter[object] = Counter()  # The rows of each question that name no filter.
     for place, record in every_row(reading):
-        row = reading.checked(record, _Row, place)
+        row = reading.checked(_with_lists(record), _Row, place)
         if row.filter is None:
             unnamed[row.doc_id] += 1
             row.filter = "none" if unnamed[row.doc_id] == 1 else f"filter-{unnamed[row.doc_id]}"
@@ -91,12 +100,27 @@ def _records(reading: Reading) -> Records:
         labelled_by.partition(",")[2] if labelled_by else next(iter(answers), "")
     )
     model = _model(reading.path)
+    kind = "ratings" if "quality" in reading.names.theirs else "labels"
     for doc_id, (place, record) in questions.items():
         record["model"] = model
         record["target"] = _reference(record.get("target"))
         record["answers"] = (extracted or {}).get(doc_id)
-        record["labels"] = [labels[doc_id]] if doc_id in labels else None
+        record[kind] = [labels[doc_id]] if doc_id in labels else None
         yield place, record
+
+
+def _with_lists(record: Record) -> Record:
+    """A row of lmms-eval as lm-evaluation-harness would write it."""
+    kept = record.get("filtered_resps")
+    replies = record.get("resps", kept if isinstance(kept, list) else [kept])
+    if not isinstance(replies, list) or all(isinstance(reply, list) for reply in replies):
+        return record | {
+            "resps": replies,
+            "filtered_resps": kept if isinstance(kept, list) else [kept],
+        }
+    if replies[1:] in (["True"], ["False"]) and re.fullmatch(r"-[\d.e-]+", str(replies[0])):
+        replies = [replies]  # A log probability, and whether it was the likeliest text.
+    return record | {"resps": [replies], "filtered_resps": [kept]}
 
 
 def _outputs(row: _Row) -> list[str | None]:
@@ -122,14 +146,13 @@ def _reference(target: object) -> object:
 def _label_source(reading: Reading, verdicts: dict[str, dict[object, Any]]) -> str | None:
     """The first metric and filter whose values are all 0 or 1, unless the user has named one."""
     usable = [name for name, by_id in verdicts.items() if all(v in (0, 1) for v in by_id.values())]
+    if wanted := reading.names.theirs.get("quality"):
+        rating = [
+            n for n, by_id in verdicts.items() if set(map(type, by_id.values())) <= {int, float}
+        ]
+        return _named(reading, wanted, rating, "give each sample a number")
     if wanted := reading.names.theirs.get("correct"):
-        for name in usable:
-            if wanted == name or wanted in name.split(","):
-                return name
-        raise InputError(
-            f"{reading.path}: {wanted}, which `map` names, does not say whether each sample is "
-            f"right. Those that do: {listed(usable, 12) or 'none, where samples are repeated'}."
-        )
+        return _named(reading, wanted, usable, "say whether each sample is right")
     if len([name for name in usable if ",filter-" not in name]) > 1:
         said = f"Labels are from {usable[0]}, the first of {'; '.join(usable[:6])}."
         fix = 'To use another, pass `map={"correct": "METRIC,FILTER"}`.'
@@ -137,22 +160,33 @@ def _label_source(reading: Reading, verdicts: dict[str, dict[object, Any]]) -> s
     return next(iter(usable), None)
 
 
+def _named(reading: Reading, wanted: str, usable: list[str], purpose: str) -> str:
+    for name in usable:
+        if wanted == name or wanted in name.split(","):
+            return name
+    raise InputError(
+        f"{reading.path}: {wanted}, which `map` names, does not {purpose}. "
+        f"Those that do: {listed(usable, 12) or 'none, where samples are repeated'}."
+    )
+
+
 READER: Final = Tool(
     name="lm-evaluation-harness samples",
-    claims=lambda file: file.has("doc_id", "resps"),
+    claims=lambda file: file.has("doc_id", "resps") or file.has("doc_id", "filtered_resps"),
     columns={
         "task_id": "doc_id",
-        "input": "arguments.gen_args_0.arg_0 arguments.0.0",
+        "input": "arguments.gen_args_0.arg_0 arguments.0.0 input",
         "reference": "target",
         "output": "outputs",
         "answer": "answers",
         "correct": "labels",
+        "quality": "ratings",
         "model": "model",
     },
     records=_records,
     metadata="doc",
     benchmark=_benchmark,
-    settings=("correct",),
+    settings=("correct", "quality"),
     beside=_summary_file,
-    companions=lambda name: r"results.*\.json",
+    companions=lambda name: r"(results.*|.*_results)\.json",
 ).reader()

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Final
 
 from runoff_traces.base.errors import InputError, counted
+from runoff_traces.readers.json_rows import Record
 from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.tools.evalplus import about_both_tests
 from runoff_traces.readers.tools.tool import Reading, Records, Tool, in_natural_order
 
 _SEED_FILE: Final = re.compile(r"output-rs[0-9]+\.jsonl(\.gz)?")
@@ -30,7 +32,7 @@ def _runs(paths: Sequence[Path]) -> Iterable[Sequence[Path]]:
 
 
 def _records(reading: Reading) -> Records:
-    first, questions = reading.files[0], None
+    first, questions, has_plus = reading.files[0], None, False
     for file in reading.files:
         asked = []
         for row, (place, record) in enumerate(reading.rows(file)):
@@ -39,15 +41,32 @@ def _records(reading: Reading) -> Records:
                 raise InputError(
                     f"{reading.path} {place()}: is not the question in that row of {first.name}."
                 )
-            if isinstance(judgement := record.get("judgement"), str):
-                record["judged_correct"] = _VERDICT.findall(judgement.lower())[-1:] == ["yes"]
-            yield place, record
+            has_plus |= "is_correct-plus" in record
+            yield place, _restated(record)
         if questions is not None and len(asked) != len(questions):
             raise InputError(
                 f"{file}: has {counted(len(asked), 'row')}, and {first.name} has "
                 f"{len(questions):,}. Leave out a seed that did not finish."
             )
         questions = asked
+    if has_plus and "correct" not in reading.names.theirs:
+        reading.findings.append(about_both_tests("is_correct"))
+
+
+def _restated(record: Record) -> Record:
+    if isinstance(judgement := record.get("judgement"), str):
+        record["judged_correct"] = _VERDICT.findall(judgement.lower())[-1:] == ["yes"]
+    if record.get("is_correct") is False and "is_correct-plus" in record:
+        record["is_correct-plus"] = False
+    for count in ("num_input_tokens", "num_generated_tokens"):
+        if record.get(count) == -1:  # The server did not say.
+            record[count] = None
+    return record
+
+
+def _model(path: Path) -> str:
+    """A run's folder holds `eval-results`, which has a folder for each benchmark."""
+    return path.parent.parent.parent.name if _benchmark(path) else path.parent.name
 
 
 def _benchmark(path: Path) -> str | None:
@@ -63,7 +82,7 @@ READER: Final = Tool(
         "reference": "expected_answer",
         "output": "generation",
         "answer": "predicted_answer",
-        "correct": "judged_correct symbolic_correct is_correct",
+        "correct": "judged_correct symbolic_correct is_correct-plus is_correct graded_list.0",
         "score": "reward_model_score",
         "finish_reason": "finish_reason",
         "input_tokens": "num_input_tokens",
@@ -72,5 +91,6 @@ READER: Final = Tool(
     records=_records,
     runs=_runs,
     benchmark=_benchmark,
-    companions=lambda name: r"metrics.*\.json|.*_chunk_[0-9]+\.jsonl",
+    model=_model,
+    companions=lambda name: r"(metrics|.*_eval_results).*\.json|.*_chunk_[0-9]+\.jsonl",
 ).reader()

@@ -195,6 +195,7 @@ READER: Final = Tool(
         "output": "text",
         "answer": "answer",
         "correct": "success",
+        "quality": "score",
         "error": "error",
         "provider": "vendor",
         "model": "model",

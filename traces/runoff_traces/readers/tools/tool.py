@@ -23,7 +23,7 @@ from runoff_traces.readers.cells import Table
 from runoff_traces.readers.json_rows import JsonRows, Record
 from runoff_traces.readers.limits import check_size
 from runoff_traces.readers.nested import dig, row_for_each_id
-from runoff_traces.readers.reader import Glimpse, Reader
+from runoff_traces.readers.reader import Glimpse, Reader, no_files
 from runoff_traces.readers.tabular import column_name
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
@@ -48,7 +48,16 @@ class Reading:
 
     @property
     def path(self) -> Path:
-        return self.files[0] if len(self.files) == 1 else self.files[0].parent
+        """Its one file, or the folder that holds them all."""
+        first = self.files[0]
+        shared = (
+            p for p in (first, *first.parents) if all(f.is_relative_to(p) for f in self.files)
+        )
+        return next(shared, first.parent)
+
+    def name_of(self, file: Path) -> str:
+        """What to call one of its files, after its path."""
+        return str(file.relative_to(self.path) if self.path in file.parents else file.name)
 
     def rows(self, file: Path) -> Iterator[tuple[Place, Record]]:
         """The objects in a file of JSON lines, or in a JSON array."""
@@ -56,7 +65,7 @@ class Reading:
 
         def place(row: int) -> str:
             line = rows.locate(row).removeprefix(f"{file} ")
-            return line if file == self.path else f"{file.name} {line}"
+            return line if file == self.path else f"{self.name_of(file)} {line}"
 
         for row, record in enumerate(rows):
             record[ROW] = row
@@ -93,8 +102,10 @@ class Tool:
             the record's own.
         runs: The files in groups, where one run has several.
         benchmark: The name of the benchmark that a file is for, where its task ids leave that out.
+        model: The model that a file's path names, where its records name none.
         settings: Keys of `map` that `records` deals with itself.
         beside: As in Reader.
+        files_in: As in Reader.
         companions: As in Reader.
     """
 
@@ -105,8 +116,10 @@ class Tool:
     metadata: str | None = None
     runs: Callable[[Sequence[Path]], Iterable[Sequence[Path]]] = each_alone
     benchmark: Callable[[Path], str | None] = lambda path: None
+    model: Callable[[Path], str | None] = lambda path: None
     settings: tuple[str, ...] = ()
-    beside: Callable[[Path], Iterable[Path]] = lambda path: ()
+    beside: Callable[[Path], Iterable[Path]] = no_files
+    files_in: Callable[[Path], Sequence[Path]] = no_files
     companions: Callable[[str], str] | None = None
 
     def reader(self) -> Reader:
@@ -116,6 +129,7 @@ class Tool:
             read=self._read,
             content=self._content,
             beside=self.beside,
+            files_in=self.files_in,
             companions=self.companions,
         )
 
@@ -128,6 +142,7 @@ class Tool:
                 files=tuple(files),
                 names=names,
                 benchmark=self.benchmark(files[0]),
+                model_in_path=self.model(files[0].absolute()),
             )
             yield self._candidates(reading).recording(part)
 
