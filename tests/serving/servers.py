@@ -106,7 +106,7 @@ def serve_command(*arguments, cwd=None):
 
         def announced():
             assert process.poll() is None, served.said()
-            return re.search(r"http://\S+/v1(?=\n)", served.said())
+            return re.search(r"http://\S+/v1(?=[\n\"])", served.said())
 
         try:
             served.url = eventually(announced)[0]
