@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -73,7 +74,7 @@ class App:
 
     def begin_to_stop(self) -> None:
         """Requests in flight are answered, but a client that is slow to send is not waited for."""
-        self._log.info("stopping", requests_in_flight=self._gateway.taken)
+        self._log.info("stopping", pid=os.getpid(), requests_in_flight=self._gateway.taken)
         self._uploads_end_at = anyio.current_time() + _SEND_BODY_WHEN_STOPPING_S
         for upload in self._uploads:
             upload.deadline = self._uploads_end_at

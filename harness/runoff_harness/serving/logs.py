@@ -1,5 +1,6 @@
 """A server's log: one event on each line of stderr, with its time, as text or as JSON."""
 
+import json
 import logging
 import sys
 import time
@@ -66,9 +67,14 @@ def libraries_logged(log_format: LogFormat) -> AbstractContextManager[None]:
     return logging_to(handler)
 
 
+def _as_json(logger: Any, method: str, event: Any) -> str:
+    first = {name: event.pop(name) for name in ("timestamp", "level", "event")}
+    return json.dumps(first | event, default=str)
+
+
 def _renderer(log_format: LogFormat) -> structlog.typing.Processor:
     if log_format == "json":
-        return structlog.processors.JSONRenderer()
+        return _as_json
     return structlog.dev.ConsoleRenderer(
         colors=False,
         sort_keys=False,
