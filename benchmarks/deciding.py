@@ -24,7 +24,7 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.baseline import baselines_of
 from runoff_replay.deciding.contenders import Contenders
 from runoff_replay.deciding.goal import Goal
-from runoff_replay.deciding.search import Search
+from runoff_replay.deciding.search import Search, early_stops
 from runoff_replay.deciding.to_label import worth_of_rungs
 from runoff_replay.deciding.worst_loss import WorstAccuracyLosses, WorstDisagreements
 from runoff_replay.engine.pairing import agreement
@@ -89,7 +89,11 @@ class Population:
             sample = Sample(self, tasks, groups, baseline, label_free=len(self.baselines) == 1)
             return sample.shipped(least, self.worst_losses[baseline])
         baseline, least = self.baselines[0], -self.differs[:, tasks]
-        sample = Sample(self, tasks, groups, baseline, label_free=len(self.task_set.arms) < 2)
+        always, is_one_arm = (
+            early_stops(self.policies, self.policies[baseline]),
+            len(self.task_set.arms) < 2,
+        )
+        sample = Sample(self, tasks, groups, baseline, always, label_free=is_one_arm)
         if not labelled:
             return sample.shipped(least, self.worst_disagreements)
         chosen = sample.most_useful(least, self.worst_disagreements)[: int(labelled * len(tasks))]
@@ -123,17 +127,17 @@ class Population:
 class Sample:
     """Some tasks of a population, on their way through the ladder as `decide` takes them."""
 
-    def __init__(self, population, tasks, groups, baseline, *, label_free):
+    def __init__(self, population, tasks, groups, baseline, always=(), *, label_free):
         self.population, self.baseline, self.groups = population, baseline, groups
         count = ladder.ordering_count(groups.max() + 1, label_free=label_free)
         self.orders = seeded_share(groups, 0, count)
-        self.cost = population.cost[:, tasks]
+        self.cost, self.always = population.cost[:, tasks], always
 
     def walked(self, least, worst):
         """The rungs, and how many of them pass. `least` is [policy, task]."""
         later, costs = ~self.orders, self.cost[:, self.orders].mean(axis=1)
         expected = ladder.expected_bound(least[:, self.orders], worst, later.sum())
-        rungs = ladder.rungs(expected, costs, costs[self.baseline])
+        rungs = ladder.rungs(expected, costs, costs[self.baseline], self.always)
         evidence = ([ladder.Evidence(least[r, later], self.groups[later], worst[r])] for r in rungs)
         results = ladder.walk(evidence, self.population.tolerance / 100)
         return rungs, sum(passed for _, passed in results)

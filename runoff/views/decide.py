@@ -97,7 +97,9 @@ def what_more_tasks_would_buy(
         proof = f"About {counted(more, 'more task')} should prove it."
     cost = _cost(decision, unproven, decision.chosen)
     yield f"The unproven policy looks good enough, and costs {cost} as much as the chosen. {proof}"
-    if failed.policy != unproven.policy and 0 < (failed.more_tasks or 0) < (more or math.inf):
+    passed = [rung.cost for rung in decision.ladder if rung.passed]
+    is_step_down = failed.policy != unproven.policy and failed.cost < min(passed, default=math.inf)
+    if is_step_down and 0 < (failed.more_tasks or 0) < (more or math.inf):
         tasks = counted(failed.more_tasks or 0, "more task")
         yield f"About {tasks} should prove the next step down, {named(failed.policy)}."
 

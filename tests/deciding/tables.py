@@ -4,9 +4,19 @@ import random
 
 import polars as pl
 
+from runoff.views.model import blocks_of, register_every_view
 from tests.replay.made import Candidate, recording
 
 RIGHT, WRONG = Candidate("a", True, 0.9), Candidate("b", False, 0.1)
+
+
+def headline(result):
+    register_every_view()
+    return blocks_of(result)[0].text
+
+
+def codes(result):
+    return {finding.code: finding for finding in result.findings}
 
 
 def repeated(pool, tasks=40, prefix="q", **columns):

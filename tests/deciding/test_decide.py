@@ -7,12 +7,11 @@ import pytest
 
 import runoff
 from runoff import InputError, Policy
-from runoff.views.decide import headline
 from runoff_replay.data.splits import ladder_parts
 from runoff_replay.data.task_set import TaskSet
 from runoff_traces.base.findings import blocking
 from runoff_traces.format.run_folder import Manifest, Plan
-from tests.deciding.tables import RIGHT, WRONG, candidate, repeated, votes, written
+from tests.deciding.tables import RIGHT, WRONG, candidate, headline, repeated, votes, written
 from tests.replay.made import Candidate, random_pools, recording
 
 
@@ -214,7 +213,7 @@ def test_a_limit_on_time_is_met_with_spare_candidates_and_a_deadline_that_leaves
     assert decision.chosen.test.mean_candidates < 7
 
 
-def test_a_cascade_of_cheap_arms_is_chosen_over_the_best_arm(tmp_path):
+def test_a_cascade_of_cheap_arms_is_chosen_over_the_best_arm(cli, tmp_path):
     rng = random.Random(0)
     rows = []
     for task in range(600):
@@ -230,6 +229,11 @@ def test_a_cascade_of_cheap_arms_is_chosen_over_the_best_arm(tmp_path):
         "large once. It gets"
     )
     assert Policy.load(tmp_path / "policy.json") == decision.policy
+    asked_pct = decision.chosen.test.stage_shares_pct[1]
+    assert 10 < asked_pct < 20
+    assert (
+        f"It goes on to ask large on {asked_pct:.1f}% of the tasks." in cli("decide", "t.csv").out
+    )
 
 
 def test_a_model_without_a_price_is_named_and_nothing_is_ranked(prices):

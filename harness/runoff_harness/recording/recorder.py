@@ -11,6 +11,7 @@ from runoff_harness.recording.lag import LagMeter
 from runoff_harness.recording.tracing import Tracing
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
+from runoff_harness.spec.repeats import Repeats
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.log import Log
 from runoff_traces.format.run_folder import Closing
@@ -42,6 +43,7 @@ class Recorder:
         self.failing: tuple[str, ...] = ()
         self.closed = False
         self.task_ids: set[str] = set()  # Those that were claimed.
+        self.repeats = Repeats()
         # One reading of the wall clock, so that a later step in it changes no duration.
         self.start_ns = time.time_ns()
         self._epoch_ns = self.start_ns - time.perf_counter_ns()

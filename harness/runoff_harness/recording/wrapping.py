@@ -24,7 +24,7 @@ from runoff_harness.usage.bounds import NO_LIMITS, Limits
 from runoff_traces.base.errors import InputError, counted
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.run_folder import Label
-from runoff_traces.format.vocabulary import Outcome, Role
+from runoff_traces.format.vocabulary import REPEATS, Outcome, Role
 
 _IF_UNSEEN: Final = (
     "Runoff saw no request either. Pass the reply to call.usage(), or say call.no_model()."
@@ -113,6 +113,8 @@ def task(
     notice_libraries()
     with current.source.lease() as recorder:
         span = OpenTask(recorder, _claimed(recorder, given))
+        if input is not None and (first_id := recorder.repeats.note(span.task)):
+            span.attributes[REPEATS] = first_id
         span.outside = current.unclaimed
         if current.unclaimed:  # In a service, the only open task may be another request's.
             current.tasks.add(span)

@@ -1,7 +1,7 @@
 """The search for policies to test against the baseline. It reads the ordering tasks alone."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import islice
@@ -93,7 +93,10 @@ class Search:
         allowed = [entry for entry in self.allowed if entry is not baseline]
         if self.baselines.rivals:  # The baseline has to pass against its rivals like any other.
             dearest, allowed = math.inf, self.allowed
-        return self._fastest_twins(_ladder(allowed, dearest), allowed)
+        always = set()
+        if not self.contenders.whole.labelled.shows_accuracy:
+            always = early_stops([entry.policy for entry in allowed], self.baseline)
+        return self._fastest_twins(_ladder(allowed, dearest, always), allowed)
 
     def _within_error_rate(self, rate: float) -> list[Entry]:
         """The rate is certified once, so this is one policy, which is chosen by its estimates."""
@@ -172,10 +175,23 @@ class Search:
         return [min(some, key=lambda entry: waits.get(entry.policy, 0)) for some in twins.values()]
 
 
-def _ladder(entries: Sequence[Entry], dearest: float) -> list[Entry]:
+def early_stops(policies: Sequence[Policy], baseline: Policy) -> set[int]:
+    """The places of those that are the baseline's vote, stopped early.
+
+    Without labels they are all worth a test: their order is known beforehand, while a few tasks
+    often misjudge which of two neighbours is the cheaper.
+    """
+    return {
+        place
+        for place, policy in enumerate(policies)
+        if policy.counts_votes_in_order and (policy.n, policy.arms) == (baseline.n, baseline.arms)
+    }
+
+
+def _ladder(entries: Sequence[Entry], dearest: float, always: Container[int] = ()) -> list[Entry]:
     bounds = np.array([entry.expected_bound for entry in entries])
     costs = np.array([float(entry.cost) for entry in entries])
-    return [entries[index] for index in rungs(bounds, costs, dearest)]
+    return [entries[index] for index in rungs(bounds, costs, dearest, always)]
 
 
 def _finalists(entries: Iterable[Entry], dearest: float) -> list[Policy]:

@@ -4,7 +4,7 @@ This is fixed-sequence testing (Learn then Test, arXiv 2110.01052), with the ord
 other tasks (Pareto Testing, arXiv 2210.07913). It works on arrays, and knows nothing of policies.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -54,16 +54,21 @@ def expected_bound(differences: Floats, worst_loss: Floats | float, later_tasks:
     return bound
 
 
-def rungs(expected_bounds: Floats, costs: Floats, baseline_cost: float) -> list[int]:
-    """The policies to test, safest first, each clearly cheaper than the one before.
+def rungs(
+    expected_bounds: Floats, costs: Floats, baseline_cost: float, always: Container[int] = ()
+) -> list[int]:
+    """The policies to test, safest first, each clearly cheaper than all before it.
 
-    Of policies that are alike in both figures, the first is taken.
+    Of policies that are alike in both figures, the first is taken. One that is `always` wanted
+    only has to be clearly cheaper than the baseline.
     """
     kept, last_cost = [], baseline_cost
-    for index in np.lexsort((costs, -expected_bounds.round(9))):
+    for index in np.lexsort((costs, -expected_bounds.round(9))).tolist():
         if costs[index] < _STEP * last_cost:
-            kept.append(int(index))
+            kept.append(index)
             last_cost = costs[index]
+        elif index in always and costs[index] < _STEP * baseline_cost:
+            kept.append(index)
     return kept
 
 
