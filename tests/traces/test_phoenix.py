@@ -56,7 +56,7 @@ def test_the_judge_picks_the_right_answers():
 def test_pages_are_whole_only_with_the_last_one(tmp_path):
     first = saved(tmp_path, "1.json", {"data": SPANS[:10], "next_cursor": "U3Bhbjo5"})
     assert "more_pages" in [gap.code for gap in runoff.load(first).origin.gaps]
-    saved(tmp_path, "2.json", {"data": SPANS[10:], "next_cursor": None})
+    saved(tmp_path, "2.json", {"next_cursor": None, "data": SPANS[10:]})
     assert_reads_as_sent(tmp_path)
 
 

@@ -407,3 +407,8 @@ def test_promptfoos_weighted_scores_are_graded_labels_on_request(tmp_path):
     path.write_text(path.read_text().replace('"score": 0,', '"score": 0.5,'))
     assert runoff.load(path).labels["quality"].to_list() == [0, 1, 0, 1]
     assert runoff.load(path, quality_scale="0..1").labels["quality"].to_list() == [0.5, 1, 0.5, 1]
+
+
+def test_a_question_without_a_verdict_leaves_the_others_their_labels(tmp_path):
+    rows = [lm_eval_row(n, ["8"], "8", "none", right) for n, right in enumerate([1.0, None, 0.0])]
+    assert runoff.load(saved(tmp_path, lines(rows))).labels["correct"].to_list() == [True, False]

@@ -31,7 +31,8 @@ from runoff_traces.readers.reader import Glimpse
 _FRAME_COLUMNS: Final = ("context.trace_id", "context.span_id", "start_time")
 _KIND: Final = "openinference.span.kind"
 _EPOCH: Final = datetime(1970, 1, 1, tzinfo=UTC)
-_PAGE_START: Final = re.compile(
+_PAGE: Final = re.compile(rb'\s*\{\s*("next_cursor"\s*:[^,]*,\s*)?"data"\s*:\s*\[')
+_PAGE_FIELDS: Final = re.compile(
     rb'"context"\s*:\s*\{[^{}]*"span_id"|"string_value"\s*:|"start_time_unix_nano"'
     rb'|"data"\s*:\s*\[\s*\]\s*,\s*"next_cursor"'
 )
@@ -62,7 +63,7 @@ class _Row(msgspec.Struct):
 
 
 def claims(file: Glimpse) -> bool:
-    if file.opens_with("data") and _PAGE_START.search(file.start):
+    if _PAGE.match(file.start) and _PAGE_FIELDS.search(file.start):
         return True
     return "task_id" not in (columns := _columns(file)) and (
         columns >= set(_FRAME_COLUMNS) or _is_span(file)
@@ -128,7 +129,7 @@ def _records(path: Path) -> Iterator[Record]:
 def _from_csv(column: str, cell: str | None) -> Any:
     if not cell or not column.startswith("attributes.") or column.endswith(".value"):
         return cell or None
-    if re.fullmatch(r"-?[0-9]{1,15}\.0", cell):
+    if re.fullmatch(r"-?[0-9]{1,15}\.(0|[0-9]+[eE]\+?[0-9]{1,2})", cell):
         return float(cell)
     return nested.parsed(cell) if _PYTHON_VALUE.match(cell) else cell
 
@@ -141,7 +142,7 @@ def _as_rest(record: Any) -> Any:
     if "context.span_id" in record:
         context = {name: record.get(f"context.{name}") for name in _Context.__struct_fields__}
         attributes = {
-            name.removeprefix("attributes."): _without_fraction(value)
+            name.removeprefix("attributes."): value
             for name, value in record.items()
             if name.startswith("attributes.")
         }
@@ -162,7 +163,8 @@ def _as_rest(record: Any) -> Any:
 
 def _without_fraction(value: Any) -> Any:
     """pandas holds a column of integers as floats, if some of its cells are empty."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
 
 
 def _plain(value: Any) -> Any:
@@ -198,7 +200,7 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         for name, inner in value.items():
             yield from _flattened(f"{key}.{name}" if key else str(name), inner)
     elif value is not None and value == value:
-        yield key, value
+        yield key, _without_fraction(value)
 
 
 def _unix_ns(time: Any) -> int:

@@ -90,7 +90,7 @@ class _Job(msgspec.Struct):
 
 
 def _claims(file: Glimpse) -> bool:
-    return file.is_one_object and file.has("task_name", "trial_name", "agent_info")
+    return file.is_one_object and file.has("trial_name", "agent_info")
 
 
 def _trials_in(folder: Path) -> list[Path]:

@@ -80,7 +80,7 @@ def _records(reading: Reading) -> Records:
                 "samples. Read the files of different runs apart."
             )
         for metric in row.metrics if len(outputs) == 1 else ():
-            if metric in record:
+            if record.get(metric) is not None:
                 verdicts.setdefault(f"{metric},{row.filter}", {})[row.doc_id] = record[metric]
         if found := _answers(row, outputs):
             answers.setdefault(row.filter, {})[row.doc_id] = found
