@@ -6,8 +6,8 @@ from typing import Annotated, Final, NamedTuple
 import msgspec
 import polars as pl
 
-from runoff_accounting.prices import Schedule, Tariff
-from runoff_accounting.rates import FEES, TOKEN_RATES, Card, charge
+from runoff_accounting.prices import ModelRates, Tariff
+from runoff_accounting.rates import FEES, TOKEN_RATES, RateCard, charge
 from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.service_tiers import DEARER_TIERS
@@ -121,7 +121,7 @@ class _RatesByCall:
     """Each call's schedule, looked up once for each model and spread over the calls."""
 
     def __init__(self, calls: pl.DataFrame, tariff: Tariff | None) -> None:
-        self._schedules: list[Schedule] = [Schedule()]
+        self._schedules: list[ModelRates] = [ModelRates()]
         self._of_call = pl.Series(dtype=pl.UInt32)
         if tariff and calls.height:
             kinds = calls.select(_PRICED_BY).unique()
@@ -145,7 +145,7 @@ class _RatesByCall:
     def levels(self, *, dearest: bool = False) -> Iterator[_Level]:
         """Smallest calls first."""
         for level in range(max(len(schedule.cards) for schedule in self._schedules)):
-            cards: list[Card | None] = []
+            cards: list[RateCard | None] = []
             for schedule in self._schedules:
                 if level >= len(schedule.cards):
                     cards.append(None)
@@ -325,7 +325,7 @@ def _dearest_of_role(like: pl.DataFrame, tariff: Tariff | None) -> Iterator[pl.E
         yield pl.when(is_alike).then(pl.lit(units, _UNITS))
 
 
-def _refuse_overflow(calls: pl.DataFrame, schedules: Sequence[Schedule]) -> None:
+def _refuse_overflow(calls: pl.DataFrame, schedules: Sequence[ModelRates]) -> None:
     counts = pl.selectors.by_name(TOKEN_COLUMNS) | pl.selectors.starts_with("most_")
     total = calls.select(pl.sum_horizontal(counts.sum())).item()
     cards = (card for schedule in schedules for card in schedule.cards)

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 import msgspec
 
 from runoff_accounting.model_names import best_name_first
-from runoff_accounting.rates import EXACT, Card, ModelPrice, TieredRates, charge, decimals_of
+from runoff_accounting.rates import EXACT, ModelPrice, RateCard, TieredRates, charge, decimals_of
 from runoff_traces.base.documents import check_version, decode, money_text
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import read_bytes
@@ -42,13 +42,13 @@ class Prices(msgspec.Struct, frozen=True, kw_only=True):
     models: dict[str, ModelPrice]
 
 
-class Schedule(NamedTuple):
+class ModelRates(NamedTuple):
     """The cards for a model at a service tier, smallest calls first. None without a price.
 
     Where the tier has no rates, these are the standard cards, which may still bound its cost.
     """
 
-    cards: tuple[Card, ...] = ()
+    cards: tuple[RateCard, ...] = ()
     is_floor: bool = True  # The true cost is no lower than what the cards give.
     is_ceiling: bool = True  # It is no higher.
 
@@ -80,7 +80,7 @@ class Tariff:
         models = [price for each in every.values() for price in each.models.values()]
         rates = (rate for price in models for rate in price.every_rate())
         self.scale = max(scale, 6 + max(map(decimals_of, rates), default=0))
-        self._schedules: dict[object, Schedule] = {}
+        self._schedules: dict[object, ModelRates] = {}
         self._cards = {
             period: {model: self._cards_by_tier(price) for model, price in each.models.items()}
             for period, each in every.items()
@@ -88,7 +88,7 @@ class Tariff:
 
     def schedule(
         self, *names: str | None, service_tier: str | None = None, period: str | None = None
-    ) -> Schedule:
+    ) -> ModelRates:
         """That of the first of a model's names that has a price, or else of a plainer name."""
         key = (names, service_tier, period)
         if len(self._schedules) > _MOST_REMEMBERED:
@@ -99,7 +99,7 @@ class Tariff:
 
     def _schedule(
         self, names: Sequence[str | None], service_tier: str | None, period: str | None
-    ) -> Schedule:
+    ) -> ModelRates:
         given = best_name_first(names)
         undated = [re.sub(MODEL_DATE, "", name) for name in given]
         for cards in (self._cards.get(period, {}), self._cards[None]):
@@ -107,9 +107,9 @@ class Tariff:
                 if by_tier := cards.get(name):
                     tier = None if service_tier in STANDARD_TIERS else service_tier
                     if tier in by_tier:
-                        return Schedule(by_tier[tier])
-                    return Schedule(by_tier[None], tier in DEARER_TIERS, tier in CHEAPER_TIERS)
-        return Schedule()
+                        return ModelRates(by_tier[tier])
+                    return ModelRates(by_tier[None], tier in DEARER_TIERS, tier in CHEAPER_TIERS)
+        return ModelRates()
 
     def usd(self, units: int) -> Decimal:
         return Decimal(money_text(Decimal(units).scaleb(-self.scale, EXACT)) or 0)
@@ -153,13 +153,14 @@ class Tariff:
         costs = (charge(card.dearest().adds, counts) for card in _reached(schedule, input_tokens))
         return max(costs, default=None)
 
-    def _cards_by_tier(self, price: ModelPrice) -> dict[str | None, tuple[Card, ...]]:
-        def cards(tiered: TieredRates) -> tuple[Card, ...]:
+    def _cards_by_tier(self, price: ModelPrice) -> dict[str | None, tuple[RateCard, ...]]:
+        def cards(tiered: TieredRates) -> tuple[RateCard, ...]:
             return tuple(
-                Card.of(above, rates, price, self.scale - 6) for above, rates in tiered.by_size()
+                RateCard.of(above, rates, price, self.scale - 6)
+                for above, rates in tiered.by_size()
             )
 
-        by_tier: dict[str | None, tuple[Card, ...]] = {None: cards(price)}
+        by_tier: dict[str | None, tuple[RateCard, ...]] = {None: cards(price)}
         for tier, rates in price.service_tiers.items():
             by_tier[tier.strip().lower()] = cards(rates)
         return by_tier
@@ -229,7 +230,7 @@ def changed_models(earlier: Prices, later: Mapping[str, ModelPrice]) -> list[str
     return changed
 
 
-def _reached(schedule: Schedule, input_tokens: int) -> list[Card]:
+def _reached(schedule: ModelRates, input_tokens: int) -> list[RateCard]:
     return [card for card in schedule.cards if input_tokens > card.above_input_tokens]
 
 

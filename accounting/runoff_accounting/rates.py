@@ -145,7 +145,7 @@ class ModelPrice(TieredRates, frozen=True, kw_only=True):
         ]
 
 
-class Card(NamedTuple):
+class RateCard(NamedTuple):
     """A set of rates in whole units, where a unit is `10 ** -Tariff.scale` dollars.
 
     `adds` is what one of each count adds to the cost, beyond what the wider counts that include it
@@ -156,7 +156,7 @@ class Card(NamedTuple):
     adds: Mapping[str, int]
 
     @classmethod
-    def of(cls, above: int, rates: Rates, model: ModelPrice, decimals: int) -> "Card":
+    def of(cls, above: int, rates: Rates, model: ModelPrice, decimals: int) -> "RateCard":
         """A tool's fee does not depend on the tier, so a tier without one takes the model's."""
         fees = {count: rate for count, rate in model.per_million().items() if count in FEES}
         given = fees | rates.per_million()
@@ -174,7 +174,7 @@ class Card(NamedTuple):
             adds[count] = int(rate.scaleb(decimals, EXACT))
         return cls(above, adds)
 
-    def dearest(self) -> "Card":
+    def dearest(self) -> "RateCard":
         """For a call whose caching is unknown: every token at the highest rate that it may have."""
         write = self.adds["cache_write_tokens"]
         long_write = write + max(self.adds.get(count, 0) for count in _LONG_WRITES)
@@ -182,7 +182,7 @@ class Card(NamedTuple):
         adds["input_tokens"] += max(0, self.adds["cache_read_tokens"], write, long_write)
         adds.update(cache_read_tokens=0, cache_write_tokens=0)
         adds.update((count, 0) for count in _LONG_WRITES if count in adds)
-        return Card(self.above_input_tokens, adds)
+        return RateCard(self.above_input_tokens, adds)
 
 
 def charge(adds: Mapping[str, N], counts: Mapping[str, N]) -> N:

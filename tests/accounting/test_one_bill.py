@@ -164,6 +164,7 @@ def test_a_twelve_hour_cache_write_needs_its_own_rate(tmp_path, prices):
     ("more", "name"),
     [
         ({"num_sources_used": 3}, "num_sources_used"),
+        ({"audio_seconds": 2.5}, "audio_seconds"),
         ({"server_tool_use": {"map_requests": 3}}, "server_tool_use.map_requests"),
         ({"acme": {"deep": {"context_tokens": 3}}}, "acme.deep.context_tokens"),
     ],
@@ -178,6 +179,14 @@ def test_a_count_that_is_not_known_is_a_range_until_it_has_a_rate(tmp_path, pric
 
     rated = made.write_prices(tmp_path, other_per_million={name: "1000"})
     assert costs(source, rated)[0][1] == 3900 / MILLION
+
+
+def test_counts_may_be_written_as_text(tmp_path, prices):
+    details = {"prompt_tokens": "100", "prompt_tokens_details": {"cached_tokens": "50"}}
+    assert (
+        costs(made.batched(tmp_path, [completion(100, 0, **details)]), prices)[0][1]
+        == 400 / MILLION
+    )
 
 
 def test_times_zeros_and_a_stated_cost_leave_nothing_unknown(tmp_path, prices):

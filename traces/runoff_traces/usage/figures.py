@@ -1,11 +1,13 @@
 """The counts in a usage object, whichever provider or tool spelled them."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Final
 
 from runoff_traces.format.units import UNITS
+from runoff_traces.format.vocabulary import MAX_TOKENS
 from runoff_traces.usage.counts import as_count
 from runoff_traces.usage.fields import field, text_field
 
@@ -88,11 +90,13 @@ _MODALITIES: Final = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "
 
 # A figure with one of these words in its name changes no bill. It is money, a time, a ratio or a
 # number that counts nothing, or else a part of a count that is charged as the rest of it is.
-_HARMLESS_WORDS: Final = """cost costs price byok time times timings ms duration latency rate ratio
-    per created index seed id status text uncached miss prediction fetch multimodal"""
+_HARMLESS_WORDS: Final = """cost costs price byok time times timings s ms us ns duration latency
+    ttft rate ratio per tps speed memory created index seed id status
+    text uncached miss prediction fetch multimodal"""
 # These only repeat the counts: Cohere's before billing, pydantic-ai's and promptfoo's own parts.
 _HARMLESS_FIELDS: Final = ("tokens", "details", "tool_calls", "assertions")
 _WORD: Final = re.compile(r"[A-Z]?[a-z0-9]+")
+_DIGITS: Final = re.compile(r"[0-9]{1,20}")
 _DEEPEST: Final = 4
 _MOST_OTHERS: Final = 20
 _LONGEST_NAME: Final = 100
@@ -140,6 +144,8 @@ def _collect(
             continue
         known = fields.get(name)
         if isinstance(known, str):
+            if isinstance(value, str) and "token" in name.lower() and _DIGITS.fullmatch(value):
+                value = int(value)  # Protobuf's JSON writes long integers as text.
             if (count := as_count(value)) is not None and count >= figures.get(known, 0):
                 figures[known] = count
         elif isinstance(value, list):
@@ -149,7 +155,7 @@ def _collect(
             _collect(value, known, f"{path}{name}.", figures, others)
         elif not isinstance(name, str) or name.startswith("_") or changes_no_bill(name):
             continue
-        elif count := as_count(value):
+        elif count := as_count(value) or _rounded_up(value):
             others[(path + name)[:_LONGEST_NAME]] = count
         elif path.count(".") < _DEEPEST and _is_object(value):
             _collect(value, {}, f"{path}{name}.", figures, others)
@@ -161,6 +167,11 @@ def _items(holder: object, fields: Iterable[str]) -> Iterable[tuple[str, Any]]:
     # pydantic keeps the fields that a client's types do not declare apart from the others.
     own = getattr(holder, "__dict__", {}) | (getattr(holder, "__pydantic_extra__", None) or {})
     return (own | {name: getattr(holder, name, None) for name in fields}).items()
+
+
+def _rounded_up(value: object) -> int | None:
+    """Some things are charged for by a fraction, as seconds of audio are."""
+    return math.ceil(value) if isinstance(value, float) and 0 < value <= MAX_TOKENS else None
 
 
 def _is_object(value: object) -> bool:

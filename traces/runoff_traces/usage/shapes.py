@@ -16,6 +16,7 @@ from runoff_traces.usage.fields import field, text_field
 from runoff_traces.usage.figures import OTHER, Figures
 
 _LIFETIMES: Final = ("written_briefly", "cache_write_1h_tokens", "cache_write_12h_tokens")
+_MOST_REQUESTS: Final = 10**9
 _XAI_TICKS_A_DOLLAR: Final = 10**10
 
 
@@ -46,7 +47,7 @@ def usage_of(figures: Figures, model: str | None, **terms: Any) -> Usage:
         model,
         units={name: n for name, n in figures.items() if n and name in UNITS},
         other_counts=others,
-        summed=figure("requests") or 1,
+        summed=min(figure("requests") or 1, _MOST_REQUESTS),
         most_input_tokens=figure("longest"),
         **terms,
     )
