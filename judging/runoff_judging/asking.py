@@ -14,7 +14,7 @@ from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.functions import awaitable
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_judging.cases import FORMAT_VERSION, Case, Verdict
 from runoff_judging.judges import Judge, UnreadableVerdict, binary_verdict, pairwise_verdict
 from runoff_judging.probes import Question, Replies, Reply
@@ -71,14 +71,14 @@ def _evaluation(judge: Judge) -> Evaluation:
     pairwise = awaitable(judge.compare) if judge.compare else None
     limits = judge.limits
 
-    async def verdict_on(case: Case, call: Call) -> Verdict:
+    async def verdict_on(case: Case, call: AttemptHandle) -> Verdict:
         if case.other_answer is None:
             assert binary
             return binary_verdict(await binary(case, call))
         assert pairwise
         return pairwise_verdict(await pairwise(case, case.answer, case.other_answer, call))
 
-    async def generate(task: Task, call: Call) -> dict[str, Any]:
+    async def generate(task: Task, call: AttemptHandle) -> dict[str, Any]:
         try:
             verdict = await verdict_on(task.input, call)
         except AbortedReply:

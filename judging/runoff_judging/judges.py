@@ -13,15 +13,15 @@ import numpy as np
 
 from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_judging.cases import DECORATION, PASS_OR_FAIL, SLOT_NAMES, Case, Example, Slot, Verdict
 from runoff_judging.padding import filler
 from runoff_judging.report import Kind
 from runoff_judging.swap import OTHER_SLOT
 from runoff_traces.base.process import importable
 
-Binary = Callable[[Case, Call], Any]
-Pairwise = Callable[[Case, str, str, Call], Any]
+Binary = Callable[[Case, AttemptHandle], Any]
+Pairwise = Callable[[Case, str, str, AttemptHandle], Any]
 
 
 class UnreadableVerdict(Exception):
@@ -92,10 +92,10 @@ def order_averaged(compare: Pairwise) -> Pairwise:
         agreed = one.value == OTHER_SLOT[str(other.value)]
         return one if agreed else Verdict("tie", "The verdict changed with the order.")
 
-    def both(case: Case, a: str, b: str, call: Call) -> Verdict:
+    def both(case: Case, a: str, b: str, call: AttemptHandle) -> Verdict:
         return combined(compare(case, a, b, call), compare(case, b, a, call))
 
-    async def await_both(case: Case, a: str, b: str, call: Call) -> Verdict:
+    async def await_both(case: Case, a: str, b: str, call: AttemptHandle) -> Verdict:
         return combined(await compare(case, a, b, call), await compare(case, b, a, call))
 
     return await_both if inspect.iscoroutinefunction(compare) else both

@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_judging.cases import Case, Slot, Verdict
 from runoff_judging.judges import Judge
 from runoff_judging.padding import words
@@ -22,7 +22,7 @@ def keyword_judge(*, numbers: bool = True) -> Judge:
         numbers: Whether a number that the context lacks fails an answer.
     """
 
-    def judge(case: Case, call: Call) -> Verdict:
+    def judge(case: Case, call: AttemptHandle) -> Verdict:
         call.no_model()
         if numbers and (invented := _invented_numbers(case, case.answer)):
             return Verdict(False, f"The context does not have {', '.join(invented)}.")
@@ -33,7 +33,7 @@ def keyword_judge(*, numbers: bool = True) -> Judge:
         invents = numbers and _invented_numbers(case, answer)
         return not invents, _supported_share(case, answer)
 
-    def compare(case: Case, a: str, b: str, call: Call) -> Slot:
+    def compare(case: Case, a: str, b: str, call: AttemptHandle) -> Slot:
         call.no_model()
         first, second = merit(case, a), merit(case, b)
         if first == second:

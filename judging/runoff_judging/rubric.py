@@ -9,7 +9,7 @@ import msgspec
 from runoff_harness.endpoint.client import Endpoint
 from runoff_harness.endpoint.completion import response_format
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_judging.cases import Case, Example, Slot, Verdict
 from runoff_judging.judges import Judge
 from runoff_traces.base.errors import InputError
@@ -50,12 +50,12 @@ def rubric_judge(rubric: str, endpoint: Endpoint, examples: Sequence[Example] = 
             shown = _shown(case, answer_a=case.answer, answer_b=case.other_answer)
             paired += [shown, _reply(PairwiseReply(reason, example.verdict))]
 
-    async def judge(case: Case, call: Call) -> Verdict:
+    async def judge(case: Case, call: AttemptHandle) -> Verdict:
         messages = [*single, _shown(case, answer=case.answer)]
         reply = await endpoint.structured(call, messages, BinaryReply)
         return Verdict(reply.verdict == "pass", reply.reason)
 
-    async def compare(case: Case, a: str, b: str, call: Call) -> Verdict:
+    async def compare(case: Case, a: str, b: str, call: AttemptHandle) -> Verdict:
         messages = [*paired, _shown(case, answer_a=a, answer_b=b)]
         reply = await endpoint.structured(call, messages, PairwiseReply)
         return Verdict(reply.verdict, reply.reason)

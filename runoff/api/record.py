@@ -11,9 +11,11 @@ from runoff.options.rotation import rotation_of
 from runoff_harness.recording import wrapping
 from runoff_harness.recording.wrapping import generation, label, pick, task, verification
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 
 __all__ = ["Call", "Limits", "generation", "label", "pick", "record", "task", "verification"]
+
+Call = AttemptHandle  # The type of the `call` that users' functions and blocks are given.
 
 
 @with_options

@@ -181,12 +181,9 @@ def test_a_count_that_is_not_known_is_a_range_until_it_has_a_rate(tmp_path, pric
     assert costs(source, rated)[0][1] == 3900 / MILLION
 
 
-def test_counts_may_be_written_as_text(tmp_path, prices):
-    details = {"prompt_tokens": "100", "prompt_tokens_details": {"cached_tokens": "50"}}
-    assert (
-        costs(made.batched(tmp_path, [completion(100, 0, **details)]), prices)[0][1]
-        == 400 / MILLION
-    )
+def test_a_part_that_is_written_as_text_is_not_taken_for_zero(tmp_path, prices):
+    reply = completion(100, 0, prompt_tokens_details={"cache_write_tokens": "50"})
+    assert costs(made.batched(tmp_path, [reply]), prices)[0][1] is None
 
 
 def test_times_zeros_and_a_stated_cost_leave_nothing_unknown(tmp_path, prices):

@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 
 import runoff
 from runoff_harness.usage.bounds import limits_of
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire.bodies import BodyReader, read_whole
 from runoff_traces.usage.counts import Usage
 
 
 def reported(*items, **terms):
-    call = Call()
+    call = AttemptHandle()
     for item in items:
         call.usage(item, **terms)
-    return call.meter.calls(), call.finish_reason
+    return call.reported.calls(), call.finish_reason
 
 
 BEDROCK = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 105, "cacheReadInputTokens": 90}
@@ -140,7 +140,7 @@ def test_the_code_can_state_a_cost_a_tier_and_a_cache_hit(tmp_path, prices):
 @pytest.mark.parametrize("cost", [-1, float("nan"), "a lot", True])
 def test_a_cost_that_is_none_is_refused(cost):
     with pytest.raises(runoff.InputError, match="`cost_usd` is"):
-        Call().usage(cost_usd=cost)
+        AttemptHandle().usage(cost_usd=cost)
 
 
 def test_openais_tools_are_counted_by_the_call():

@@ -11,14 +11,14 @@ from pydantic import TypeAdapter
 
 import runoff
 from runoff_accounting.prices import read_prices
-from runoff_harness.usage.meter import UsageMeter
 from runoff_harness.usage.pricing import Pricing
+from runoff_harness.usage.reported import ReportedReplies
 from runoff_traces.base.errors import InputError
 from runoff_traces.usage.counts import Usage
 
 
 def metered(*items):
-    meter = UsageMeter()
+    meter = ReportedReplies()
     for item in items:
         meter.add(item)
     return meter.calls()
@@ -156,7 +156,7 @@ class TestOpenAIChat:
     @pytest.mark.parametrize(("choices", "expected"), [(3, [30, 0, 0]), (1, [30, 30, 30])])
     def test_one_reply_with_several_choices_is_charged_once(self, choices, expected):
         charged = {}
-        steps = [UsageMeter(charged) for _ in range(3)]
+        steps = [ReportedReplies(charged) for _ in range(3)]
         for step in steps:
             step.add(self.reply(chat_usage(9, 30), choices))
         assert [call.output_tokens for step in steps for call in step.calls()] == expected

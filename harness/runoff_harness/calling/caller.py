@@ -20,7 +20,7 @@ from runoff_harness.recording.failures import CANCELLED, NOT_SENT, Failure, diag
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.options import Options
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call, Sharing
+from runoff_harness.usage.handle import AttemptHandle, Sharing
 from runoff_traces.base.log import Log
 from runoff_traces.format.vocabulary import Outcome
 
@@ -35,7 +35,7 @@ class Work(Struct, frozen=True):
 
     span: TaskSpan
     step: Step
-    do: Callable[[Call], Awaitable[Any]]
+    do: Callable[[AttemptHandle], Awaitable[Any]]
     keep: Callable[[Attempt, Any], Awaitable[None]]  # Puts what `do` returned on the attempt.
     progress: Progress
     allowance: Allowance

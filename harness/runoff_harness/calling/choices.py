@@ -14,7 +14,7 @@ import anyio
 from runoff_harness.calling.budget import Reservation
 from runoff_harness.endpoint.refusals import EndpointError
 from runoff_harness.usage.bounds import Limits, limits_of
-from runoff_harness.usage.call import Call, Send
+from runoff_harness.usage.handle import AttemptHandle, Send
 from runoff_harness.usage.request import Request
 from runoff_traces.base.log import Log
 from runoff_traces.usage.counts import FREE
@@ -30,7 +30,7 @@ _N_REFUSED: Final = (400, 422)
 class _Asker:
     """One attempt that has come to its first request."""
 
-    call: Call
+    call: AttemptHandle
     question: tuple[str, dict[str, Any]]  # Its URL and its body, without the seed.
     share: Request
     exchange: "_Exchange | None" = None
@@ -68,7 +68,12 @@ class Choices:
             self._log.warning("`choices` needs the built-in client, so each candidate asks alone")
 
     async def exchange(
-        self, call: Call, url: str, body: Mapping[str, Any], limits: Limits | None, send: Send
+        self,
+        call: AttemptHandle,
+        url: str,
+        body: Mapping[str, Any],
+        limits: Limits | None,
+        send: Send,
     ) -> dict[str, Any]:
         if threading.get_ident() != self._thread:  # It has an event loop of its own.
             return await send(call, body, limits)

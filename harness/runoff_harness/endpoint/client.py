@@ -1,4 +1,4 @@
-"""A client for OpenAI-compatible chat endpoints that tells its `Call` of every request."""
+"""A client for OpenAI-compatible chat endpoints that tells its `AttemptHandle` of every request."""
 
 import re
 import reprlib
@@ -19,7 +19,7 @@ from runoff_harness.recording.scope import trace_headers
 from runoff_harness.redaction import storable_settings
 from runoff_harness.spec.evaluation import HasProvenance
 from runoff_harness.usage.bounds import Limits, limits_of
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.request import Request
 from runoff_harness.usage.wire.bodies import parsed
 from runoff_traces.base.errors import InputError
@@ -115,7 +115,7 @@ class Endpoint(HasProvenance):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         return {"model": self.model, "messages": messages, **body}
 
-    async def chat(self, call: Call, prompt: Prompt, **settings: Any) -> Completion:
+    async def chat(self, call: AttemptHandle, prompt: Prompt, **settings: Any) -> Completion:
         """Ask once, with text or with messages, and report the usage to `call`.
 
         Raises EndpointError for an error reply, ConnectionError if the reply is lost or cut, and
@@ -125,7 +125,9 @@ class Endpoint(HasProvenance):
         call.prompt(body["messages"])
         return completion_of(await self.exchange(call, body))
 
-    async def structured(self, call: Call, prompt: Prompt, shape: type[T], **settings: Any) -> T:
+    async def structured(
+        self, call: AttemptHandle, prompt: Prompt, shape: type[T], **settings: Any
+    ) -> T:
         """Ask for JSON shaped like a dataclass, a TypedDict or a msgspec Struct, and parse it.
 
         Raises as `chat` does, and UnusableReply for a refusal or a cut or malformed reply.
@@ -134,7 +136,7 @@ class Endpoint(HasProvenance):
         return reply.parse(shape)
 
     async def exchange(
-        self, call: Call, body: Mapping[str, Any], limits: Limits | None = None
+        self, call: AttemptHandle, body: Mapping[str, Any], limits: Limits | None = None
     ) -> dict[str, Any]:
         """Send a request, and return its whole reply, even if that came as a stream.
 
@@ -163,7 +165,7 @@ class Endpoint(HasProvenance):
         await self.aclose()
 
     async def _send(
-        self, call: Call, body: Mapping[str, Any], limits: Limits | None
+        self, call: AttemptHandle, body: Mapping[str, Any], limits: Limits | None
     ) -> dict[str, Any]:
         content = msgspec.json.encode(body)
         request = await call.send(limits or limits_of(body, len(content)), self._url)

@@ -14,7 +14,7 @@ from runoff_harness.answers.errors import UnusableReply
 from runoff_harness.endpoint.client import Endpoint
 from runoff_harness.endpoint.completion import Completion, completion_of, response_format
 from runoff_harness.endpoint.refusals import EndpointError
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted
 from runoff_traces.usage.counts import Usage
@@ -58,7 +58,7 @@ class _Examination:
         self.usages: list[Usage] = []
 
     async def ask(self, prompt: str = _PROMPT, **fields: Any) -> tuple[list[Completion], Usage]:
-        call, limit = Call(), fields.pop("max_tokens", _LIMIT)
+        call, limit = AttemptHandle(), fields.pop("max_tokens", _LIMIT)
         body = self.endpoint.request(prompt, max_tokens=limit) | fields
         try:
             with anyio.move_on_after(self.timeout_s) as waiting:

@@ -10,7 +10,7 @@ from runoff_harness.endpoint.client import Endpoint, Prompt
 from runoff_harness.endpoint.prompts import Template, prompt_text
 from runoff_harness.endpoint.verifiers import scoring
 from runoff_harness.spec.evaluation import Evaluation, Task
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 
 
 def endpoint_evaluation(
@@ -33,7 +33,7 @@ def endpoint_evaluation(
         question = template.fill(task) if template else prompt_text(task.input)
         return [*opening, {"role": "user", "content": question}]
 
-    async def generate(task: Task, call: Call) -> str:
+    async def generate(task: Task, call: AttemptHandle) -> str:
         reply = await endpoint.chat(call, messages(task))
         if endpoint.settings.get("logprobs"):
             call.score(reply.mean_logprob, name="logprob")
@@ -68,7 +68,7 @@ def with_verifier(
         answer = evaluation.extract and evaluation.extract(output)
         return template.fill(task, output=output, answer=answer) + method.instruction
 
-    async def verify(task: Task, output: str, call: Call) -> float:
+    async def verify(task: Task, output: str, call: AttemptHandle) -> float:
         score = method.score(await endpoint.chat(call, question(task, output), **settings))
         call.reason(score.reason)
         return score.value

@@ -16,7 +16,7 @@ from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.step import Step
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.request import Request
 from runoff_traces.base.errors import InputError, WriteError
@@ -52,7 +52,7 @@ class Attempt(Scope):
         super().__init__(recorder, span, task)
         self.task, self.step, self._queue_wait_ns = task, step, queue_wait_ns
         candidate = step.index if step.number is None else step.number
-        self.sender = self.call = Call(candidate, number, task.charged, step.arm)
+        self.sender = self.call = AttemptHandle(candidate, number, task.shared_replies, step.arm)
         self.call.before_further_request = self._mark_request
         self.calls: list[ModelCall] = []
         marker = self._marker(step.limits, self.start_ns)
@@ -200,7 +200,7 @@ class Attempt(Scope):
 
     def _end_span(self, result: Result, is_late: bool) -> None:
         if attributes := self.added_by_others():
-            self.recorder.writer.pricing.meet(*models(attributes))
+            self.recorder.writer.pricing.note_model(*models(attributes))
         attributes |= attempt_result.step_attributes(result)
         attributes |= attempt_result.outcome_attributes(result)
         self.calls = report_usage(self, result, attributes, self.end_ns)

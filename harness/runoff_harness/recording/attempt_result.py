@@ -10,7 +10,7 @@ from runoff_harness.answers.keys import answer_hash
 from runoff_harness.recording.failures import Failure
 from runoff_harness.recording.step import Step
 from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.outputs import Output
 from runoff_traces.format.vocabulary import FinishReason, Outcome
@@ -21,7 +21,7 @@ class Result(Struct, frozen=True, kw_only=True):
 
     task: TaskSpan
     step: Step
-    call: Call
+    call: AttemptHandle
     failure: Failure | None
     will_retry: bool
     finish_reason: FinishReason | None

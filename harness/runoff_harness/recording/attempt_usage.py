@@ -21,7 +21,7 @@ from runoff_harness.recording.request_spans import (
 )
 from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.task_span import TaskSpan
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.model_calls import ModelCall, priced, reported_calls, total, watched_calls
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Outcome
@@ -31,14 +31,16 @@ from runoff_traces.usage.replies import Reply
 _TOO_FAST_NS: Final = 2_000_000
 
 
-def claim_requests(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, alone: bool) -> bool:
+def claim_requests(
+    attempt: Scope, task: TaskSpan, call: AttemptHandle, end_ns: int, alone: bool
+) -> bool:
     """Give an attempt that made no request those that were made for it elsewhere.
 
     Returns whether its work was done before its block opened. Hold the recorder's lock.
     """
     if not (task.wraps or task.paid or task.sender.requests):
         return False
-    replies = [reply for reply in call.meter.replies if not reply.shared]
+    replies = [reply for reply in call.reported.replies if not reply.shared]
     for reply in replies:
         if reply.id and task.paid.get(reply.id) == reply.usage.tokens:
             reply.terms["cached"] = True  # Another attempt of the task made this very request.
@@ -51,7 +53,7 @@ def claim_requests(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, alon
             _take_request_of(reply, holders, call)
         if call.requests:
             return any(request.start_ns < begun_ns for request in call.requests)
-        if alone and task.outside and not call.meter.replies:
+        if alone and task.outside and not call.reported.replies:
             # A thread pool does not carry the block, but no other block could have asked.
             made = task.outside.take(lambda held: held.start_ns >= begun_ns, v.MAX_TOKENS)
             call.requests.extend(made)
@@ -62,12 +64,12 @@ def claim_requests(attempt: Scope, task: TaskSpan, call: Call, end_ns: int, alon
         or end_ns - attempt.start_ns > _TOO_FAST_NS
     ):
         return False
-    if call.meter.replies:
+    if call.reported.replies:
         return any(reply.given is None for reply in replies)
     return bool(holders)
 
 
-def _take_request_of(reply: Reply, holders: list[UnclaimedRequests], call: Call) -> None:
+def _take_request_of(reply: Reply, holders: list[UnclaimedRequests], call: AttemptHandle) -> None:
     tokens = reply.usage.tokens
     for unclaimed in holders:
         found = unclaimed.take(lambda held: held.reply.id == reply.id, 1) if reply.id else []

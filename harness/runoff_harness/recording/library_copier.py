@@ -92,7 +92,7 @@ def _copy(child: Child) -> ReadableSpan:
     if child.repeated:
         attributes[v.USAGE_REPEATED] = True
     else:
-        recorder.writer.pricing.meet(*models(attributes))
+        recorder.writer.pricing.note_model(*models(attributes))
     if span.resource is not LENT:
         attributes[v.SENT_BY_PROGRAM] = True
     elif child.holds_usage and usage_of(span):

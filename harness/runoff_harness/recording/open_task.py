@@ -13,7 +13,7 @@ from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.tasks import identifier
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.vocabulary import Role
@@ -127,7 +127,7 @@ class Block:
     ) -> None:
         self._task, self._begin = task, partial(task.begin, role, candidate, arm, verifier, limits)
 
-    def __enter__(self) -> Call:
+    def __enter__(self) -> AttemptHandle:
         self._attempt = self._begin()
         return self._attempt.call
 
@@ -135,7 +135,7 @@ class Block:
         self._task.stop(self._attempt)
         self._end(error)
 
-    async def __aenter__(self) -> Call:
+    async def __aenter__(self) -> AttemptHandle:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

@@ -11,8 +11,8 @@ from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.request_spans import UnclaimedRequests
 from runoff_harness.recording.scope import Scope
 from runoff_harness.spec.evaluation import Task
-from runoff_harness.usage.meter import Charged
 from runoff_harness.usage.model_calls import ModelCall
+from runoff_harness.usage.reported import SharedReplies
 from runoff_traces.base.documents import money_text
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.outputs import Question
@@ -53,7 +53,7 @@ class TaskSpan(Scope):
         self.lag_ns: int | None = None
         self.cost_usd: Decimal | None = Decimal(0)  # None once any call's cost is unknown.
         self.calls: list[ModelCall] = []
-        self.charged: Charged = {}
+        self.shared_replies: SharedReplies = {}
         self.paid: dict[str, tuple[int, int]] = {}  # The tokens of its requests, by reply id.
         self.sender = UnclaimedRequests(recorder, None if rescoring else span)
         self.labels: dict[str, float] = {}

@@ -15,7 +15,7 @@ from runoff_harness.running.summary import RunSummary
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.options import Options
 from runoff_harness.spec.tasks import Tasks
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_replay.lab.deadlines import parse_deadlines
 from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
@@ -33,7 +33,7 @@ class _Work(msgspec.Struct, frozen=True):
     input_units: Count
     output_units: Count
 
-    async def do(self, call: Call) -> None:
+    async def do(self, call: AttemptHandle) -> None:
         await anyio.sleep(self.sleep_ms / 1000)
         call.usage(input_tokens=self.input_units, output_tokens=self.output_units)
 
@@ -98,14 +98,14 @@ async def demo(folder: Path, options: Options, fixture: Path | None = None) -> R
 
 def _evaluation(workload: _Fixture) -> Evaluation:
     # The labels reach only `grade`, as each task's reference.
-    async def generate(task: Task, call: Call) -> str:
+    async def generate(task: Task, call: AttemptHandle) -> str:
         candidate = workload.candidates[call.candidate]
         await candidate.do(call)
         if candidate.status == "failed":
             raise PlannedFailure
         return candidate.id
 
-    async def verify(task: Task, output: str, call: Call) -> float | None:
+    async def verify(task: Task, output: str, call: AttemptHandle) -> float | None:
         await workload.verification.do(call)
         return workload.candidates[call.candidate].score
 

@@ -173,7 +173,7 @@ async def _jobs(
         return layout.jobs()
     remainder = Remainder(writer.folder, writer.manifest)
     for models in remainder.history.models:
-        writer.pricing.meet(*models)
+        writer.pricing.note_model(*models)
     monitor.tasks_done_before = len(remainder.finished)
     monitor.planned_candidates -= monitor.tasks_done_before * layout.n + remainder.generated
     for task_id, answers, reference in remainder.lost_labels(tasks) if tasks.references else ():

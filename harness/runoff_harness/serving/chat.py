@@ -20,7 +20,7 @@ from runoff_harness.serving.questions import in_template
 from runoff_harness.serving.tool_calls import tool_calls_of
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.usage.bounds import Limits, limits_of
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.errors import InputError
 
 DEEPEST_JSON: Final = 100
@@ -159,7 +159,7 @@ def chat_evaluation(
     def limits_for(task: Any) -> Limits:
         return (task.prepared.get(endpoint) or prepare(task)).limits
 
-    async def generate(task: Any, call: Call) -> ReplyText:
+    async def generate(task: Any, call: AttemptHandle) -> ReplyText:
         body, limits = task.prepared.get(endpoint) or prepare(task)
         if "seed" in body:
             body = body | {"seed": body["seed"] + call.candidate}

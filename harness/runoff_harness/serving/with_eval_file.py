@@ -7,7 +7,7 @@ from typing import Any
 
 from runoff_harness.serving.questions import question_of
 from runoff_harness.spec.evaluation import Evaluation, Task
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 
 
 def with_functions(served: Evaluation, own: Evaluation) -> Evaluation:
@@ -32,12 +32,12 @@ def with_functions(served: Evaluation, own: Evaluation) -> Evaluation:
 def _given_the_question(verify: Callable[..., Any]) -> Callable[..., Any]:
     """`verify` sees a task as it does in a run: the question's text, and then any other columns."""
 
-    def in_thread(task: Any, output: str, call: Call) -> Any:
+    def in_thread(task: Any, output: str, call: AttemptHandle) -> Any:
         given = task.settings.get("metadata")
         metadata = (given if isinstance(given, dict) else {}) | {"messages": task.input}
         return verify(Task(task.id, question_of(task.input), metadata), str(output), call)
 
-    async def on_loop(task: Any, output: str, call: Call) -> Any:
+    async def on_loop(task: Any, output: str, call: AttemptHandle) -> Any:
         return await in_thread(task, output, call)
 
     return on_loop if inspect.iscoroutinefunction(verify) else in_thread

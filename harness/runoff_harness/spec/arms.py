@@ -13,7 +13,7 @@ from runoff_harness.spec.evaluation import Arm, Evaluation, HasProvenance, Task
 from runoff_harness.spec.options import MAX_N, whole
 from runoff_harness.spec.origin import digest, source_of
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import read_bytes
 from runoff_traces.format.run_folder import METHOD_KEYS
@@ -91,7 +91,7 @@ def combined(evaluations: Mapping[str, Evaluation], counts: Mapping[str, int | N
     """One evaluation whose arms are these. They must all extract and grade alike."""
     first = next(iter(evaluations.values()))
 
-    async def generate(task: Task, call: Call) -> Any:
+    async def generate(task: Task, call: AttemptHandle) -> Any:
         own = evaluations[call.arm or ""].generate
         assert own
         return await own(task, call)

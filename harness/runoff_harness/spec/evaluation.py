@@ -8,7 +8,7 @@ from typing import Any
 
 from runoff_harness.spec.origin import Origin
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.findings import Finding
 from runoff_traces.base.process import importable
 
@@ -54,9 +54,9 @@ class Arm:
 class Evaluation:
     """The functions of an eval. All but `extract` may be `async def` or plain `def`."""
 
-    generate: Callable[[Task, Call], Any] | None = None  # Grading and rescoring need none.
+    generate: Callable[[Task, AttemptHandle], Any] | None = None  # Grading and rescoring need none.
     extract: Callable[[Any], Any] | None = None  # The answer that votes; None or "" for no answer.
-    verify: Callable[[Task, Any, Call], Any] | None = None
+    verify: Callable[[Task, Any, AttemptHandle], Any] | None = None
     grade: Callable[[str, Any], Any] | None = None
     vote_key: Callable[[str], str] | None = None  # Answers with equal keys vote together.
     arms: tuple[Arm, ...] = ()  # Without any, there is one arm, which has no name.

@@ -27,7 +27,7 @@ _WATCHED: Final = re.compile(
     r"(httpx2?|openai|anthropic|genai|litellm|langchain\w*|pydantic_ai|dspy|aiohttp|groq|mistralai"
     r"|cohere|ollama|google\.genai|Endpoint|runoff_harness\.endpoint)(\.|$)"
 )
-_STATING: Final = ("limits", "no_model")  # The methods of a Call that bound its cost.
+_STATING: Final = ("limits", "no_model")  # The methods of an AttemptHandle that bound its cost.
 
 
 @dataclass(frozen=True)

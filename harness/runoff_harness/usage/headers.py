@@ -13,17 +13,17 @@ _CACHE_HEADERS: Final = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cac
 _COST_HEADER: Final = "x-litellm-response-cost"
 _CACHE_KEY_HEADER: Final = "x-litellm-cache-key"  # LiteLLM's proxy sends it only with a hit.
 _OTHERS: Final = ("content-type", "retry-after", "retry-after-ms")
-_TELLING: Final = frozenset(
+_WANTED: Final = frozenset(
     name.encode() for name in (*_CACHE_HEADERS, _COST_HEADER, _CACHE_KEY_HEADER, *_OTHERS)
 )
 
 
-def telling_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+def wanted_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     """The few headers that we read, as text. Decoding all would take longer than the rest."""
     return {
         name.lower().decode(): value.decode("latin-1")
         for name, value in raw
-        if name.lower() in _TELLING
+        if name.lower() in _WANTED
     }
 
 

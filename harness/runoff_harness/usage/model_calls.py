@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from runoff_harness.usage.bounds import NO_LIMITS, Limits
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.pricing import Pricing
 from runoff_harness.usage.request import Request
 from runoff_traces.base.documents import money_text
@@ -108,7 +108,7 @@ def priced(
 ) -> ModelCall:
     """A model call, with its cost at the run's prices."""
     if request:
-        pricing.meet(usage.model, limits.model, request.url or None)
+        pricing.note_model(usage.model, limits.model, request.url or None)
         rejected = request.rejected
     if (cost := pricing.cost(usage, limits.model)) is None:
         return ModelCall(usage, limits, None, False, rejected, reply, request)
@@ -133,20 +133,20 @@ def _billed(
         most = Limits(model=side_call.model or limits.model)
         if side_call.may_be_free:
             most = replace(most, max_output_tokens=0)
-        pricing.meet(most.model, None, request.url if request else None)
+        pricing.note_model(most.model, None, request.url if request else None)
         calls.append(priced(pricing, side_call, most))
     return calls
 
 
 def watched_calls(
-    call: Call, planned: Limits, pricing: Pricing, instrumented: Sequence[Usage] = ()
+    call: AttemptHandle, planned: Limits, pricing: Pricing, instrumented: Sequence[Usage] = ()
 ) -> list[ModelCall]:
     """An attempt's requests, and whatever its code reported that they do not account for.
 
     `instrumented` is the usage of other requests, which a library's spans report.
     """
     requests = call.requests
-    is_only_evidence = len(requests) == 1 and not (call.meter.replies or call.declared)
+    is_only_evidence = len(requests) == 1 and not (call.reported.replies or call.declared)
     if is_only_evidence and (planned is NO_LIMITS or planned is requests[0].limits):
         return calls_of_request(requests[0], pricing)
     # A model that the code declared may be the name under which the price is listed.
@@ -158,7 +158,7 @@ def watched_calls(
         if only_model and only_model != limits.model:
             limits = replace(limits, model=only_model)
         seen.append(_Seen(request, request.usage, limits, request.reply))
-    further = _reconcile(seen, call.meter.replies, instrumented) if call.meter.replies else []
+    further = _reconcile(seen, call.reported.replies, instrumented) if call.reported.replies else []
     calls = []
     for each in seen:
         calls += _billed(pricing, each.usage, each.limits, each.reply, each.request)
@@ -246,14 +246,14 @@ def _is_of_another(model: str | None, seen: set[str]) -> bool:
 
 
 def reported_calls(
-    call: Call, planned: Limits, pricing: Pricing, *, cut_short: bool, rejected: bool
+    call: AttemptHandle, planned: Limits, pricing: Pricing, *, cut_short: bool, rejected: bool
 ) -> list[ModelCall]:
     """The calls of an attempt that made no request that we saw. There is at least one.
 
     A declared request that no usage answers is a call of unknown usage. If the attempt ended by
     being `rejected`, the last of them is free.
     """
-    replies = call.meter.replies
+    replies = call.reported.replies
     if len(replies) == 1 and not (cut_short or call.declared):
         return _calls_of_reply(replies[0], planned, pricing)
     declared = call.declared.copy()

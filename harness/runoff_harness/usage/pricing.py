@@ -32,7 +32,7 @@ _FREE: Final = Cost(Decimal(0), is_exact=True)
 
 
 class Pricing:
-    """The user's prices, or else the catalogue's for each model that the run meets.
+    """The user's prices, or else the catalogue's for each model that the run calls.
 
     Raises InputError if `given` would change a price that the run has frozen.
     """
@@ -60,7 +60,7 @@ class Pricing:
             prices is None or (given is None and is_from_catalogue(prices))
         )
         self._eager = False
-        self._met: set[tuple[str | None, str | None]] = set()
+        self._noted: set[tuple[str | None, str | None]] = set()
         self._lock = threading.Lock()
 
     def look_up_at_once(self) -> None:
@@ -69,22 +69,22 @@ class Pricing:
         if self._from_catalogue:
             freeze_prices(["gpt-4o"], datetime.date.today())
 
-    def meet(
+    def note_model(
         self, model: str | None, requested: str | None = None, base_url: str | None = None
     ) -> None:
         """Note a model that needs a price. `base_url` is where its request went."""
         if base_url and (name := requested or model):
             self._base_urls.setdefault(name, base_url)
-        if (model, requested) not in self._met:
-            self._met.add((model, requested))
+        if (model, requested) not in self._noted:
+            self._noted.add((model, requested))
             if self._eager:
                 self.freeze()
 
     def freeze(self) -> None:
-        """Write the price file, with the catalogue's rates for the models met so far."""
+        """Write the price file, with the catalogue's rates for the models noted so far."""
         with self._lock:
             if self._from_catalogue:
-                for model, requested in self._met.copy():
+                for model, requested in self._noted.copy():
                     for name in filter(None, (model, requested)):
                         self._look_up(name, self._base_urls.get(requested or name))
             if self._saves and self._unsaved and self._path and self.tariff:
@@ -103,14 +103,14 @@ class Pricing:
         return cost is not None and cost.is_exact
 
     def has_price(self, model: str | None) -> bool:
-        self.meet(model)
+        self.note_model(model)
         return bool(self.tariff and self.tariff.schedule(model).cards)
 
     def worst_case_usd(self, limits: Limits | None) -> Decimal | None:
         """The most that a request can cost at the tier that it asks for. None if that is open."""
         if limits is None or limits.max_input_tokens is None or limits.max_output_tokens is None:
             return None
-        self.meet(limits.model)
+        self.note_model(limits.model)
         if self.tariff is None:
             return None
         units = self.tariff.worst_case_units(
@@ -132,7 +132,7 @@ class Pricing:
         from runoff_traces.tables.schema import MONEY
 
         for model, requested in calls.select("model", "requested_model").unique().iter_rows():
-            self.meet(model, requested)
+            self.note_model(model, requested)
         tariff = Tariff(self.tariff.prices, MONEY.scale) if self.tariff else None
         calls = priced(calls, tariff)
         unpriced = calls.filter(~pl.col("has_price") & pl.col("usage_known"))["model"]
@@ -144,7 +144,7 @@ class Pricing:
 
     def cost(self, usage: Usage, requested: str | None) -> Cost | None:
         """The stated cost, or else that of the reported counts. None without a price."""
-        self.meet(usage.model, requested)
+        self.note_model(usage.model, requested)
         if usage.cached:
             return _FREE
         if (stated := usage.cost_usd) is not None:

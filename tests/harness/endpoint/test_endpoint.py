@@ -7,7 +7,7 @@ import pytest
 
 from runoff import Endpoint, EndpointError, UnusableReply
 from runoff_harness.endpoint.completion import response_format
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.errors import InputError
 from runoff_traces.usage.counts import Usage
 from tests.harness.model_stub import ModelStub, Reply
@@ -57,20 +57,22 @@ class TestChat:
     @pytest.mark.parametrize("stream", [False, True])
     async def test_a_reply_gives_text_logprobs_and_usage(self, connect, server, stream):
         endpoint = connect(Reply("forty", cached_tokens=4), stream=stream, logprobs=True)
-        reply = await endpoint.chat(call := Call(), "6 x 7?")
+        reply = await endpoint.chat(call := AttemptHandle(), "6 x 7?")
         assert (reply.text, reply.finish_reason, reply.mean_logprob) == ("forty", "stop", -0.5)
         assert usages(call) == [Usage(10, 5, 4, model="m")]
         assert server.requests[0].headers["authorization"] == f"Bearer {KEY}"
 
     async def test_each_candidate_has_its_own_seed(self, connect, server):
         endpoint = connect(seed=10, temperature=0.5, top_p=0.9)
-        await endpoint.chat(Call(candidate=3), "q", temperature=1, top_p=None)
+        await endpoint.chat(AttemptHandle(candidate=3), "q", temperature=1, top_p=None)
         messages = [{"role": "user", "content": "q"}]
         expected = {"model": "m", "messages": messages, "seed": 13, "temperature": 1}
         assert server.requests[0].body == expected
 
     async def test_a_stream_without_usage_keeps_its_answer(self, connect):
-        reply = await connect(Reply(reports_usage=False), stream=True).chat(call := Call(), "q")
+        reply = await connect(Reply(reports_usage=False), stream=True).chat(
+            call := AttemptHandle(), "q"
+        )
         assert reply.text == "42"
         assert usages(call) == [Usage(model="m")]
 
@@ -78,7 +80,7 @@ class TestChat:
     async def test_a_cut_reply_is_a_connection_error_with_a_bound(self, connect, stream, cut):
         with pytest.raises(ConnectionError):
             await connect(Reply(cut=cut), stream=stream, max_tokens=9).chat(
-                call := Call(), "é" * 500
+                call := AttemptHandle(), "é" * 500
             )
         assert not any(usage.known for usage in usages(call))
         [limits] = [request.limits for request in call.requests]
@@ -97,20 +99,20 @@ class TestChat:
     )
     async def test_an_error_is_one_request_and_has_a_status(self, connect, server, reply, status):
         with pytest.raises(EndpointError) as raised:
-            await connect(reply, stream=True).chat(Call(), "q")
+            await connect(reply, stream=True).chat(AttemptHandle(), "q")
         assert (raised.value.status_code, len(server.requests)) == (status, 1)
         assert raised.value.response.headers.get("retry-after") == reply.headers.get("Retry-After")
 
     async def test_the_key_is_in_no_message_or_description(self, connect):
         endpoint = connect(Reply(f"Incorrect key: {KEY}", status=401))
         with pytest.raises(EndpointError, match="api_key_env") as raised:
-            await endpoint.chat(Call(), "q")
+            await endpoint.chat(AttemptHandle(), "q")
         assert KEY not in f"{raised.value} {endpoint} {endpoint.provenance} {endpoint.address}"
 
     @pytest.mark.parametrize("raw", [b"<html>", b"[]", b"{}", b'{"choices": [{"message": 3}]}'])
     async def test_something_else_than_a_completion_is_unusable(self, connect, raw):
         with pytest.raises(UnusableReply):
-            await connect(Reply(raw=raw)).chat(Call(), "q")
+            await connect(Reply(raw=raw)).chat(AttemptHandle(), "q")
 
     async def test_an_untidy_stream_is_still_one_call(self, connect):
         chunks = (
@@ -121,7 +123,7 @@ class TestChat:
         )
         raw = "".join(f": ping\r\n\r\ndata: {chunk}\r\n\r\n" for chunk in chunks).encode()
         endpoint = connect(Reply(raw=raw, headers={"Content-Type": "text/event-stream"}))
-        reply = await endpoint.chat(call := Call(), "q")
+        reply = await endpoint.chat(call := AttemptHandle(), "q")
         assert reply.text == "\N{GRINNING FACE}\N{REPLACEMENT CHARACTER}"
         assert usages(call) == [Usage(3, 2)]
 
@@ -130,11 +132,11 @@ class TestChat:
             closed.bind(("127.0.0.1", 0))
             endpoint = Endpoint(f"http://127.0.0.1:{closed.getsockname()[1]}/v1", "m")
             with pytest.raises(ConnectionError):
-                await endpoint.chat(call := Call(), "q")
+                await endpoint.chat(call := AttemptHandle(), "q")
         assert usages(call) == [Usage(0, 0)]
 
     async def test_a_cancelled_call_has_a_bound_and_no_usage(self, connect, server):
-        endpoint, call = connect(Reply(delay_s=60), max_tokens=9), Call()
+        endpoint, call = connect(Reply(delay_s=60), max_tokens=9), AttemptHandle()
         async with anyio.create_task_group() as group:
             group.start_soon(endpoint.chat, call, "q")
             while not server.requests:
@@ -145,7 +147,7 @@ class TestChat:
     @pytest.mark.parametrize("wrapping", ["{}", "```json\n{}\n```"])
     async def test_structured_output_is_parsed(self, connect, wrapping):
         text = wrapping.format('{"steps": [{"text": "add"}], "verdict": "pass", "note": null}')
-        verdict = await connect(Reply(text)).structured(Call(), "q", Verdict)
+        verdict = await connect(Reply(text)).structured(AttemptHandle(), "q", Verdict)
         assert verdict == Verdict([Step("add")], "pass")
 
     @pytest.mark.parametrize(
@@ -158,7 +160,7 @@ class TestChat:
     )
     async def test_an_unusable_reply_is_still_paid_for(self, connect, reply, why):
         with pytest.raises(UnusableReply, match=why):
-            await connect(reply).structured(call := Call(), "q", Verdict)
+            await connect(reply).structured(call := AttemptHandle(), "q", Verdict)
         assert usages(call) == [Usage(10, 5, model="m")]
 
 
@@ -166,7 +168,7 @@ def test_one_endpoint_serves_one_event_loop_after_another():
     with ModelStub() as stub:
         endpoint = Endpoint(stub.base_url, "m")
         for backend in ("asyncio", "trio", "asyncio"):
-            assert anyio.run(endpoint.chat, Call(), "q", backend=backend).text == "42"
+            assert anyio.run(endpoint.chat, AttemptHandle(), "q", backend=backend).text == "42"
 
 
 def test_a_schema_is_strict_at_every_level():
@@ -233,7 +235,7 @@ async def test_a_server_that_asks_for_the_newer_name_gets_it_from_then_on():
     with ModelStub(lambda b: Reply(said, status=400) if "max_tokens" in b else Reply()) as stub:
         async with Endpoint(stub.base_url, "prod", max_tokens=9) as endpoint:
             for _ in range(2):
-                assert (await endpoint.chat(Call(), "q")).text == "42"
+                assert (await endpoint.chat(AttemptHandle(), "q")).text == "42"
     assert [sent.body.get("max_completion_tokens") for sent in stub.requests] == [None, 9, 9]
 
 

@@ -13,7 +13,7 @@ from runoff import Endpoint, EndpointError, UnusableReply
 from runoff_harness.endpoint.refusals import explanation
 from runoff_harness.recording.failures import diagnose
 from runoff_harness.redaction import Privacy
-from runoff_harness.usage.call import Call
+from runoff_harness.usage.handle import AttemptHandle
 from runoff_traces.base.errors import InputError
 from tests.harness.model_stub import ModelStub, Reply
 
@@ -29,7 +29,7 @@ def no_proxy(monkeypatch):
 
 async def ask(url, prompt="q", **arguments):
     async with Endpoint(url, "m", **arguments) as endpoint:
-        return await endpoint.chat(Call(), prompt)
+        return await endpoint.chat(AttemptHandle(), prompt)
 
 
 @pytest.mark.anyio
@@ -172,8 +172,8 @@ def test_a_missing_certificate_file_matters_only_to_https(monkeypatch, tmp_path)
 def test_an_endpoint_that_is_never_closed_leaves_no_warning(python):
     script = """
 import asyncio, sys
-from runoff import Call, Endpoint
-print(asyncio.run(Endpoint(sys.argv[1], "m").chat(Call(), "q")).text)
+from runoff import AttemptHandle, Endpoint
+print(asyncio.run(Endpoint(sys.argv[1], "m").chat(AttemptHandle(), "q")).text)
 """
     with ModelStub() as stub:
         done = python("-W", "default::ResourceWarning", "-c", script, stub.base_url)

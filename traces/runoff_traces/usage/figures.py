@@ -96,7 +96,7 @@ _HARMLESS_WORDS: Final = """cost costs price byok time times timings s ms us ns 
 # These only repeat the counts: Cohere's before billing, pydantic-ai's and promptfoo's own parts.
 _HARMLESS_FIELDS: Final = ("tokens", "details", "tool_calls", "assertions")
 _WORD: Final = re.compile(r"[A-Z]?[a-z0-9]+")
-_DIGITS: Final = re.compile(r"[0-9]{1,20}")
+_WHOLES: Final = ("input", "output", "total")
 _DEEPEST: Final = 4
 _MOST_OTHERS: Final = 20
 _LONGEST_NAME: Final = 100
@@ -144,10 +144,10 @@ def _collect(
             continue
         known = fields.get(name)
         if isinstance(known, str):
-            if isinstance(value, str) and "token" in name.lower() and _DIGITS.fullmatch(value):
-                value = int(value)  # Protobuf's JSON writes long integers as text.
-            if (count := as_count(value)) is not None and count >= figures.get(known, 0):
-                figures[known] = count
+            if (count := as_count(value)) is not None:
+                figures[known] = max(count, figures.get(known, 0))
+            elif known not in _WHOLES and isinstance(value, str) and value.isdecimal():
+                figures["unmeasured"] = 1  # It is no count, and may not be zero either.
         elif isinstance(value, list):
             for part in value if known is not None else ():
                 _add_part(name, part, figures)

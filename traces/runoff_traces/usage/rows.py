@@ -45,7 +45,7 @@ def call_row(usage: Usage) -> Row:
         **usage.units,
         "other_counts": usage.other_counts_text,
         "service_tier": tier_named(usage.service_tier, usage.speed, usage.processing),
-        "surcharged": usage.surcharged or None,
+        "surcharged": usage.surcharged or usage.partial or None,
         "stated_cost_usd": money_text(usage.cost_usd),
         "summed_requests": usage.summed,
         "max_input_tokens": usage.most_input_tokens,

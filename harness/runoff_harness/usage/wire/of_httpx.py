@@ -5,7 +5,7 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any, Final
 
-from runoff_harness.usage.headers import telling_headers
+from runoff_harness.usage.headers import wanted_headers
 from runoff_harness.usage.wire.bodies import read_whole
 from runoff_harness.usage.wire.watch import (
     AsyncPassing,
@@ -72,7 +72,7 @@ def _content(message: Any) -> bytes | None:
 
 def _follow(sending: Sending, response: Any) -> None:
     try:
-        headers = telling_headers(response.headers.raw)
+        headers = wanted_headers(response.headers.raw)
         if (content := _content(response)) is None:
             reader = sending.respond(response.status_code, headers)
             response.extensions = {**response.extensions, _READER: reader}

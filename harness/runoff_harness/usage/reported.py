@@ -11,22 +11,22 @@ from runoff_traces.usage.fields import field, text_field
 from runoff_traces.usage.figures import figures_of
 from runoff_traces.usage.replies import Reply
 
-# Replies with several choices, by id, each with the meters that have taken a choice, in order.
-Charged = dict[object, tuple[object, list["UsageMeter"]]]
+# Replies with several choices, by id, each with the attempts that have taken a choice, in order.
+SharedReplies = dict[object, tuple[object, list["ReportedReplies"]]]
 
 
-class UsageMeter:
+class ReportedReplies:
     """Collects the replies that one step's code reports, and gives each stream its own events.
 
-    Steps that share `charged` pay once for a reply with several choices: the first step to add it
-    gets its usage, and the others zero.
+    Steps that are given the same `shared` pay once for a reply with several choices: the first to
+    add it gets its usage, and the others zero.
     """
 
-    __slots__ = ("_charged", "replies")
+    __slots__ = ("_shared", "replies")
 
-    def __init__(self, charged: Charged | None = None) -> None:
+    def __init__(self, shared: SharedReplies | None = None) -> None:
         self.replies: list[Reply] = []  # In the order in which they were first seen.
-        self._charged = {} if charged is None else charged
+        self._shared = {} if shared is None else shared
 
     def add(self, item: Any) -> Reply | None:
         """Take a reply, one event of a stream, a provider's usage object, or a Usage.
@@ -86,7 +86,7 @@ class UsageMeter:
         body = event.body
         if len(choices_of(body)) < 2 or not event.last or field(choices_of(body)[0], "delta"):
             return
-        first, takers = self._charged.setdefault(reply.stream_id or id(body), (body, []))
+        first, takers = self._shared.setdefault(reply.stream_id or id(body), (body, []))
         if self not in takers and first == body:
             reply.choice, reply.shared = len(takers), bool(takers)
             takers.append(self)

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any, Protocol
 
 from runoff_harness.usage.bounds import Limits
-from runoff_harness.usage.meter import Charged, UsageMeter
+from runoff_harness.usage.reported import ReportedReplies, SharedReplies
 from runoff_harness.usage.request import Request, Sender
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.finish_reasons import finish_reason
@@ -16,19 +16,24 @@ from runoff_traces.usage.counts import FREE, Usage, as_dollars
 from runoff_traces.usage.replies import Reply
 from runoff_traces.usage.shapes import tier_terms
 
-Send = Callable[["Call", Mapping[str, Any], Limits | None], Awaitable[dict[str, Any]]]
+Send = Callable[["AttemptHandle", Mapping[str, Any], Limits | None], Awaitable[dict[str, Any]]]
 
 
 class Sharing(Protocol):
     """Lets candidates that ask the same thing share one request."""
 
     async def exchange(
-        self, call: "Call", url: str, body: Mapping[str, Any], limits: Limits | None, send: Send
+        self,
+        call: "AttemptHandle",
+        url: str,
+        body: Mapping[str, Any],
+        limits: Limits | None,
+        send: Send,
     ) -> dict[str, Any]:
         """A reply with this call's own choice. `send` makes a request, if it has to make one."""
 
 
-class Call(Sender):
+class AttemptHandle(Sender):
     """One attempt at a generation or a verification.
 
     Attributes:
@@ -54,12 +59,12 @@ class Call(Sender):
         self,
         candidate: int = 0,
         attempt: int = 1,
-        charged: Charged | None = None,
+        shared_replies: SharedReplies | None = None,
         arm: str | None = None,
     ) -> None:
         super().__init__()
         self.candidate, self.attempt, self.arm = candidate, attempt, arm
-        self.meter = UsageMeter(charged)
+        self.reported = ReportedReplies(shared_replies)
         self.declared: list[Limits] = []
         self.scores: dict[str, float | None] = {}
 
@@ -103,19 +108,19 @@ class Call(Sender):
         if cost_usd is not None or service_tier or cached:
             terms = _checked_terms(cost_usd, service_tier, cached)
         if reply is not None:
-            if (known := self.meter.add(reply)) is not None:
+            if (known := self.reported.add(reply)) is not None:
                 known.requested_model = known.requested_model or model
                 known.terms |= terms
             if counted:
                 raise InputError("call.usage(): takes a reply or token counts, not both.")
         elif cached:
-            self.meter.add(Usage(0, 0, model=model, cached=True))
+            self.reported.add(Usage(0, 0, model=model, cached=True))
         elif counted or model or terms:
-            self.meter.add(Usage(*counts, reasoning_tokens, model, **terms))
+            self.reported.add(Usage(*counts, reasoning_tokens, model, **terms))
 
     def no_model(self) -> None:
         """Say that this step calls no model, so that its usage is zero and not unknown."""
-        self.meter.add(FREE)
+        self.reported.add(FREE)
 
     def limits(self, limits: Limits) -> None:
         """Declare a request that Runoff cannot see, just before making it.
@@ -137,8 +142,8 @@ class Call(Sender):
         """
         self.answered = "" if answer is None else str(answer).strip()
         self.given_answer, self.key, self.private = answer, key, private
-        if self.requests or self.meter.replies:
-            self._before_answer = len(self.requests), len(self.meter.replies)
+        if self.requests or self.reported.replies:
+            self._before_answer = len(self.requests), len(self.reported.replies)
 
     def output(self, output: object) -> None:
         """Keep the full output in the run's private file, for grading and rescoring.
@@ -195,7 +200,7 @@ class Call(Sender):
         """Why the reply that gave the answer ended, or else the last. None if nothing says so."""
         if self._finish:
             return self._finish
-        requests, reported = self.requests, self.meter.replies
+        requests, reported = self.requests, self.reported.replies
         if len(requests) == 1 and not reported:
             return requests[0].reply.finish_reason
         if self._before_answer:  # A request that began after the answer cannot have given it.
