@@ -68,7 +68,7 @@ def agreements(named: Sequence[tuple[str, Contender]], unit: Unit) -> Table:
     """As `table_of`, where labels are lacking."""
     table = table_of([(name, one.test) for name, one in named], unit)
     cells = [
-        [row[0], text.percent(one.agreement_pct), *row[3:]]
+        [row[0], text.percent(one.test.agreement_pct), *row[3:]]
         for row, (_, one) in zip(table.rows, named, strict=True)
     ]
     return Table([table.headers[0], "Agrees with the baseline", *table.headers[3:]], cells)

@@ -93,7 +93,7 @@ def _cards(row: Row, unit: Unit, decision: Decision | None) -> list[Card]:
     first = Card("Accuracy", text.percent(row.correct_per_task_pct), accuracy)
     if decision and decision.chosen and not decision.labelled.shows_accuracy:
         share = f"The share of {counted(row.tasks, 'task')} on which it answers like the baseline"
-        first = Card("Agreement", text.percent(decision.chosen.agreement_pct), [share])
+        first = Card("Agreement", text.percent(decision.chosen.test.agreement_pct), [share])
     cards = [first, Card(costs.header, costs.of(row), list(filter(None, cost)))]
     if p95(row) is not None:
         waits = [_times(wait_multiple(row, o), name) for name, o in others.items()]

@@ -6,10 +6,9 @@ from pathlib import Path
 from shlex import quote
 
 from runoff.views import rows, text
-from runoff.views.model import Aside, Block, Headline, NextStep, Table, view
+from runoff.views.model import Aside, Block, Headline, NextStep, view
 from runoff.views.verdict import result_of, wording
 from runoff.views.wording import both, in_words, name_of, points, sentence
-from runoff_replay.data.costs import Unit
 from runoff_replay.deciding.decision import Certificate, Contender, Decision
 from runoff_replay.policies.policy import Policy
 from runoff_replay.trials.rows import Row
@@ -30,16 +29,11 @@ def decision_view(
         "baseline": decision.baseline,
         "single": decision.single,
     }
-    shown: dict[str, Contender] = {}
+    shown: dict[str, Row] = {}
     for name, contender in named.items():
-        if contender and contender not in shown.values():
-            shown[name] = contender
-    if decision.labelled.shows_accuracy:
-        yield from rows.side_by_side(
-            {name: one.test for name, one in shown.items()}, decision.cost_unit
-        )
-    else:
-        yield from _agreements(shown, decision.cost_unit)
+        if contender and contender.test not in shown.values():
+            shown[name] = contender.test
+    yield from rows.side_by_side(shown, decision.cost_unit)
     if decision.frozen and _is_long(decision.frozen.policy):
         yield f"As the commands take it: {decision.frozen.policy}"
     if decision.frozen:
@@ -124,18 +118,6 @@ def how_it_was_chosen(decision: Decision) -> str:
     if decision.split == "declared":
         return f"{said}. The table is from the {counted(reported, 'test task')}."
     return f"{said}. The table is from the {reported:,} held out by seed {decision.seed}."
-
-
-def _agreements(named: dict[str, Contender], unit: Unit) -> Iterator[Block]:
-    tests = [one.test for one in named.values()]
-    columns = rows.cost_column(tests, unit) | rows.time_column(tests)
-    cells = [
-        [name, rows.policy(one.test), text.percent(one.agreement_pct)]
-        + [cell(one.test) for cell in columns.values()]
-        for name, one in named.items()
-    ]
-    yield Table(["", "policy", "agrees", *columns], cells, text_columns=2)
-    yield from rows.legend(tests, unit)
 
 
 def _what_to_label(decision: Decision, path: Path) -> str:

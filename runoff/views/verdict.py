@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
-from runoff.views import text
+from runoff.views import merit, text
 from runoff.views.wording import both, in_words, name_of, points
 from runoff_replay.data.labels import Labelled
 from runoff_replay.deciding.decision import Contender, Decision
@@ -55,11 +55,9 @@ def wording(decision: Decision, describe: Callable[[Policy], str] = in_words) ->
 
 def result_of(decision: Decision, contender: Contender) -> str:
     """`gets 80.2% right`, or `has a mean quality of 2.75`. The labels must show the accuracy."""
-    row, scale = contender.test, decision.quality_scale
-    bound = "at least " if contender.has_unknowns else ""
-    if scale is None:
-        return f"gets {bound}{text.percent(100 * row.merit_tasks / row.tasks)} right"
-    return f"has a mean quality of {bound}{scale.quality_at(row.merit_tasks / row.tasks):.3g}"
+    row = contender.test
+    figure = ("at least " if row.unknown_tasks else "") + merit.shown(row, row.merit_pct)
+    return f"has a mean quality of {figure}" if decision.quality_scale else f"gets {figure} right"
 
 
 def amount(decision: Decision, value: float) -> str:
@@ -94,7 +92,9 @@ def _agreement(decision: Decision, chosen: Contender) -> str:
     """What can be said where labels are lacking."""
     name, tolerance = name_of(decision.baseline.policy), decision.goal.tolerance
     is_proven = decision.verdict == "ship" and decision.freezes == "chosen"
-    alike = f"gives the same answer as {name} on {text.percent(chosen.agreement_pct)} of the tasks"
+    alike = (
+        f"gives the same answer as {name} on {text.percent(chosen.test.agreement_pct)} of the tasks"
+    )
     said = f"It {alike}."
     if chosen.policy == decision.baseline.policy:
         said = "Nothing cheaper can be shown to give the same answers often enough."

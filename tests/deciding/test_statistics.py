@@ -3,7 +3,7 @@ import pytest
 from scipy.special import betaincinv
 
 from runoff_replay.stats.bound import lower_bound
-from runoff_replay.stats.intervals import ratio_interval
+from runoff_replay.stats.intervals import ratio_interval, share_interval
 from runoff_replay.stats.ladder import Evidence, rungs, tasks_to_pass, walk
 
 
@@ -64,6 +64,14 @@ def test_a_ratio_of_long_tailed_costs_is_covered():
         low, high = ratio_interval(base * random.lognormal(0, 1.2, 60), base, None)
         covered += low <= np.exp(0.72) <= high
     assert covered >= 0.95 * 300
+
+
+@pytest.mark.parametrize(("tasks", "shape"), [(30, (0.3, 6)), (200, (8, 1)), (1000, (20, 1))])
+def test_the_mean_of_skewed_ratings_is_covered(tasks, shape):
+    samples = np.random.default_rng(0).beta(*shape, (2000, tasks))
+    low, high = np.array([share_interval(one, None, graded=True) for one in samples]).T
+    truth = shape[0] / sum(shape)
+    assert np.mean((low <= truth) & (truth <= high)) >= 0.94
 
 
 def test_costs_in_one_proportion_leave_no_doubt():

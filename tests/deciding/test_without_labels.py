@@ -39,7 +39,7 @@ def test_without_labels_it_promises_agreement_and_never_accuracy(cli, unlabelled
     assert (decision.verdict, decision.baseline.policy) == ("ship", Policy("vote", 16))
     assert (decision.guarantee.labelled_tasks, decision.against_single) == (0, None)
     assert decision.chosen.test.mean_tokens < 0.7 * decision.baseline.test.mean_tokens
-    assert decision.chosen.agreement_pct >= 99 > decision.single.agreement_pct
+    assert decision.chosen.test.agreement_pct >= 99 > decision.single.test.agreement_pct
     assert "agrees with a vote of 16 on at least 99% of requests" in headline(decision)
     assert not re.search("accura|correct|% right", cli("decide", unlabelled).out)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Final, Self
 
@@ -29,11 +29,13 @@ class TaskPools:
         tasks: Their part of the tasks table, with `pool_size` added.
         candidates: The whole recording's candidates.
         kept_arms: The arms to which they are limited, if they are.
+        labelled_as: How the whole is labelled, where its parts must all report the same figures.
     """
 
     tasks: pl.DataFrame
     candidates: Candidates
     kept_arms: tuple[str, ...] = ()
+    labelled_as: Labelled | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return self.tasks.height
@@ -164,6 +166,8 @@ class TaskPools:
 
     @cached_property
     def labelled(self) -> Labelled:
+        if self.labelled_as is not None:
+            return self.labelled_as
         labels = self.candidates.labels
         if not self.has_any(labels.given).any():
             return Labelled.NONE

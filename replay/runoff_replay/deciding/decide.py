@@ -4,9 +4,11 @@ Some tasks put the cheaper policies in order. Others certify them, one after ano
 until one fails. Declared test tasks only report the policy that came out of that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from runoff_replay.data.labels import Labelled
 from runoff_replay.data.splits import (
@@ -37,9 +39,8 @@ from runoff_replay.deciding.walk import Walk
 from runoff_replay.engine.pairing import agreement
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.stats.intervals import rounded
 from runoff_replay.stats.ladder import FEWEST_TASKS
-from runoff_replay.trials.figures import row_findings
+from runoff_replay.trials.figures import row_findings, row_of
 from runoff_replay.trials.profile import profile_of
 from runoff_replay.trials.rows import Row
 from runoff_replay.trials.trials import Trial, trial_of_each, trials
@@ -59,6 +60,7 @@ def decide(
     """Raises InputError if the data cannot support the goal."""
     scores = task_set.scores(scores)
     task_set = with_whole_pools(task_set, goal.max_n)
+    task_set = replace(task_set, labelled_as=task_set.labelled)
     _require_support(task_set, goal, scores)
     sweep = replace(
         sweep, paired=bool(task_set.has_unknowns.any()) or not task_set.labelled.shows_accuracy
@@ -78,9 +80,8 @@ def decide(
         held_out = trial_of_each(parts.test, Split.TEST, reported, sweep)
 
     def contender(policy: Policy) -> Contender:
-        return _contender(
-            calibrated[policy], held_out[policy], held_out[search.baseline], task_set.labelled
-        )
+        rows = (_row(tried, policy, search.baseline) for tried in (calibrated, held_out))
+        return Contender(policy, *rows)
 
     findings = [*task_set.findings(scores), *of_the_data(task_set, search)]
     findings += row_findings([held_out[policy].row for policy in reported])
@@ -143,18 +144,16 @@ def decide(
     return replace(decision, verdict=verdict_of(decision, frozen, baseline, single))
 
 
-def _contender(
-    calibrated: Trial, held_out: Trial, baseline: Trial, labelled: Labelled
-) -> Contender:
-    ours, agreement_pct = held_out.performance, None
-    if held_out is baseline and not labelled.shows_accuracy:
-        agreement_pct = 100.0
-    elif not labelled.shows_accuracy:
-        agreement_pct = rounded(
-            100 * agreement(held_out.task_set, ours, baseline.performance).mean()
-        )
-    has_unknowns = bool(ours.unknown.any())
-    return Contender(held_out.policy, calibrated.row, held_out.row, has_unknowns, agreement_pct)
+def _row(tried: Mapping[Policy, Trial], policy: Policy, baseline: Policy) -> Row:
+    """Where labels are lacking, it gives the agreement with the baseline."""
+    trial = tried[policy]
+    tasks, ours = trial.task_set, trial.performance
+    if tasks.labelled.shows_accuracy:
+        return trial.row
+    alike = np.ones(len(tasks))
+    if policy != baseline:
+        alike = agreement(tasks, ours, tried[baseline].performance)
+    return row_of(tasks, trial.split, policy, ours, trial.pools, agreement=alike)
 
 
 def _require_support(task_set: TaskSet, goal: Goal, scores: Sequence[str]) -> None:

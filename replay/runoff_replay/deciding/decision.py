@@ -42,15 +42,12 @@ class Contender:
     policy: Policy
     calibration: Row
     test: Row
-    has_unknowns: bool = False  # Its accuracy there is only the least that it can be.
-    agreement_pct: float | None = None  # With the baseline there, if labels are lacking.
 
     def document(self) -> dict[str, Any]:
         return {
             **_named(self.policy),
             "calibration": self.calibration.document(),
             "test": self.test.document(),
-            "agreement_pct": self.agreement_pct,
         }
 
 

@@ -30,9 +30,19 @@ class Difference(msgspec.Struct, frozen=True, kw_only=True):
     more_tasks: int | None  # About how many more would settle that, if the figures held.
 
 
-def share_interval(values: Floats, clusters: Ints | None) -> Interval | None:
-    """For the mean of values from 0 to 1. With 0s and 1s it is the plus-four interval."""
-    return _padded(*cluster_totals(values, clusters), low=0)
+def share_interval(
+    values: Floats, clusters: Ints | None, *, graded: bool = False
+) -> Interval | None:
+    """For the mean of values from 0 to 1. With 0s and 1s it is the plus-four interval.
+
+    Padding draws an interval toward the middle. That suits right and wrong, but `graded` values
+    can bunch near an end without reaching it, so theirs also spans the unpadded interval.
+    """
+    totals = cluster_totals(values, clusters)
+    padded = _padded(*totals, low=0)
+    if not (graded and padded and (plain := _padded(*totals, low=0, padding=0))):
+        return padded
+    return min(padded[0], plain[0]), max(padded[1], plain[1])
 
 
 def paired(
@@ -183,7 +193,9 @@ def _student(degrees: int) -> float:
     return float(stdtrit(degrees, 0.975))
 
 
-def _padded(sums: Floats, sizes: Floats, *, low: int, times: float = 1) -> Interval | None:
+def _padded(
+    sums: Floats, sizes: Floats, *, low: int, times: float = 1, padding: int = _PADDING
+) -> Interval | None:
     """A cluster-robust normal interval, after adding two clusters at each end of the range.
 
     They stand for the rare task that a small sample has not met, so the interval cannot collapse
@@ -193,13 +205,13 @@ def _padded(sums: Floats, sizes: Floats, *, low: int, times: float = 1) -> Inter
         return None
     mean, typical = sums.sum() / sizes.sum(), np.square(sizes).sum() / sizes.sum()
     ends = np.array([low, 1])
-    weight = times * sizes.sum() + 2 * _PADDING * typical
-    centre = (times * sums.sum() + _PADDING * typical * ends.sum()) / weight
+    weight = times * sizes.sum() + 2 * padding * typical
+    centre = (times * sums.sum() + padding * typical * ends.sum()) / weight
 
     def spread(sums: Floats, sizes: Floats | float) -> float:
         return float(np.square((sums - centre * sizes) / (1 - sizes / weight)).sum())
 
-    variance = times * spread(sums, sizes) + _PADDING * spread(ends * typical, typical)
+    variance = times * spread(sums, sizes) + padding * spread(ends * typical, typical)
     half = Z * np.sqrt(variance) / weight
     return float(max(low, min(mean, centre - half))), float(min(1, max(mean, centre + half)))
 

@@ -25,6 +25,7 @@ class _Counted:
 
     def __init__(self, task_set: TaskSet, performance: Performance, kind: PoolKind) -> None:
         self.kind = kind
+        self.is_graded = task_set.candidates.recording.origin.quality_scale is not None
         self.kept = slice(None) if performance.counted.all() else performance.counted
         self.tasks = int(performance.counted.sum())
         groups = task_set.clusters
@@ -37,8 +38,11 @@ class _Counted:
     def percent(self, values: Floats) -> float | None:
         return _percent(round(float(values[self.kept].sum()), 7), self.tasks)
 
+    def interval(self, values: Floats) -> tuple[float, float] | None:
+        return share_interval(values[self.kept], self.groups, graded=self.is_graded)
+
     def interval_pct(self, values: Floats) -> tuple[float, float] | None:
-        return in_percent(share_interval(values[self.kept], self.groups))
+        return in_percent(self.interval(values))
 
 
 def row_of(
@@ -116,7 +120,7 @@ def _quality(task_set: TaskSet, own: _Counted, performance: Performance) -> dict
     def on_scale(share: float) -> float:
         return round((scale or UNIT_SCALE).quality_at(share), 6)
 
-    bounds = share_interval(performance.correct[own.kept], own.groups)
+    bounds = own.interval(performance.correct)
     return {
         "quality_scale": scale,
         "mean_quality": on_scale(own.total(performance.correct) / own.tasks),

@@ -50,7 +50,7 @@ class Row(msgspec.Struct, frozen=True, kw_only=True):
     mean_quality: float | None = None
     quality_interval: Interval | None = None
     best_available_quality: float | None = None  # The expected best of its n candidates.
-    agreement_pct: float | None = None  # In a replay without labels: with the full vote.
+    agreement_pct: float | None = None  # Where labels are lacking: with the full vote.
     agreement_interval_pct: Interval | None = None
     # These use every recorded candidate, whatever the pools. A live run has none.
     pass_at_n_pct: float | None = None
