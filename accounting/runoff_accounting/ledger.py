@@ -35,7 +35,7 @@ from runoff_accounting.unknowns import (
 from runoff_traces.base.documents import Result, money_text
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.findings import Finding
-from runoff_traces.base.workers import overlapped
+from runoff_traces.base.workers import map_frames
 from runoff_traces.format.vocabulary import Split
 from runoff_traces.tables.schema import IS_TASK, Origin, Recording, task_slices, task_values
 
@@ -154,7 +154,7 @@ def ledger(
     work = partial(slice_sums, tariff=tariff, like=like, output_only=output_only, by_call=by_call)
     values = task_values(recording, by) if by and not by_step else pl.lit(None, pl.String)
     described = recording.tasks.select("task", "task_id", "whole", "wall_ms", by=values)
-    slices = overlapped(work, _slices(described, recording.calls), executor)
+    slices = map_frames(work, _slices(described, recording.calls), executor)
     tasks, kinds, unknown = (pl.concat(sums[part] for sums in slices) for part in range(3))
     cut_off = cut_off_replies(recording)
     findings = list(origin.findings)

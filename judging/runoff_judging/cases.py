@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from runoff_traces.readers.cells import BOOLEANS
+from runoff_traces.readers.table.cells import BOOLEANS
 
 Slot = Literal["A", "B", "tie"]
 

@@ -18,8 +18,8 @@ from runoff_judging.cases import (
 )
 from runoff_judging.swap import SLOTS
 from runoff_traces.base.errors import InputError, listed
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.tabular import column_name, read_table
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.tabular import column_name, read_table
 from runoff_traces.tables.mapping import Names
 
 # A file, or what Polars makes a frame of: a frame, a list of rows, or columns by name.

@@ -13,7 +13,7 @@ from runoff_judging.rates import Sample
 from runoff_judging.reading import weights
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome
-from runoff_traces.readers.tabular import read_table
+from runoff_traces.readers.table.tabular import read_table
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import Recording
 

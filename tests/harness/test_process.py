@@ -154,7 +154,7 @@ before = settings()
 import runoff
 for name in runoff.__all__:
     getattr(runoff, name)
-import runoff_traces.readers.delimited
+import runoff_traces.readers.table.delimited
 assert settings() == before
 """
     done = python("-c", script)

@@ -9,7 +9,7 @@ import pytest
 
 import runoff
 from runoff import InputError
-from runoff_traces.readers.limits import MAX_ROWS, MAX_TEXT_BYTES
+from runoff_traces.readers.table.limits import MAX_ROWS, MAX_TEXT_BYTES
 
 TOO_MANY = MAX_ROWS + 1
 REFUSAL = "has over 10,000,000 rows, which is the limit"

@@ -8,8 +8,6 @@ from polars.testing import assert_frame_equal
 
 import runoff
 from runoff_traces import sources
-from runoff_traces.base import documents
-from runoff_traces.spans import reading, runs
 from runoff_traces.tables import cache
 from tests.traces.build import best_of_two, lines, write
 
@@ -33,11 +31,11 @@ def test_a_second_read_comes_from_the_cache_and_is_equal(source, monkeypatch):
     assert (second.labels, second.origin) == (None, first.origin)
 
 
-def test_a_result_is_the_same_when_its_rows_are_written_in_slices(tmp_path, monkeypatch):
-    ledger = runoff.account(write(tmp_path, [s for n in range(7) for s in best_of_two(f"q{n}")]))
-    whole = ledger.to_json()
-    monkeypatch.setattr(documents, "_ROWS_AT_ONCE", 1)
-    assert ledger.to_json() == whole
+def test_a_long_result_is_written_whole(tmp_path):
+    ids = [f"q{number}" for number in range(12_000)]
+    (tmp_path / "t.csv").write_text("task_id\n" + "\n".join(ids))
+    tasks = json.loads(runoff.account(tmp_path / "t.csv").to_json())["tasks"]
+    assert [task["task_id"] for task in tasks] == ids
 
 
 def test_a_change_that_keeps_the_size_and_the_modification_time_is_seen(source):
@@ -74,12 +72,11 @@ def test_the_cache_drops_its_oldest_entries_past_its_limit(source, tmp_path, mon
 
 
 @pytest.mark.integration  # Starting the processes takes seconds.
-def test_reading_on_every_core_gives_the_same_ledger(tmp_path, monkeypatch):
+def test_reading_on_every_core_gives_the_same_ledger(tmp_path):
     path = write(tmp_path, [span for number in range(6) for span in best_of_two(f"q{number}")])
-    alone = runoff.account(path).to_dict()
-    monkeypatch.setattr(reading, "SECTION_BYTES", 5000)
-    monkeypatch.setattr(runs, "_BYTES_WORTH_A_PROCESS", 1)
-    assert runoff.account(path).to_dict() == alone
+    alone = runoff.account(path).to_dict()["tasks"]
+    path.write_text(path.read_text().replace("\n", " " * (2 << 20) + "\n"))  # 60 MB.
+    assert runoff.account(path).to_dict()["tasks"] == alone
 
 
 def test_a_url_is_read_through_fsspec(tmp_path):

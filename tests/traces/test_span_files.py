@@ -102,7 +102,6 @@ def test_the_size_of_parts_and_the_order_of_spans_change_nothing(tmp_path, monke
     expected = runoff.load(write(tmp_path, spans))
     random.Random(size).shuffle(spans)
     monkeypatch.setattr(reading, "SECTION_BYTES", size)
-    monkeypatch.setattr(reading, "_BATCH_BYTES", size // 3)
     monkeypatch.setattr(partitions, "PARTITION_SPANS", size // 300 + 1)
     same_tables(runoff.load(write(tmp_path, spans)), expected)
 

@@ -10,8 +10,8 @@ from polars.testing import assert_frame_equal
 
 import runoff
 from runoff import InputError
-from runoff_traces.readers import inspect_log
 from runoff_traces.readers.formats import recognise
+from runoff_traces.readers.inspect import log as inspect_log
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.readers.tasks import TaskFile
 from runoff_traces.sources import read_content
@@ -153,23 +153,21 @@ def test_labels_may_be_nested_or_repeated_but_not_contradictory(tmp_path):
 
 
 @pytest.mark.parametrize("quoted", ["plain", '"two\nlines"'])
-def test_a_task_file_is_read_in_batches_with_its_lines_right(tmp_path, monkeypatch, quoted):
-    monkeypatch.setattr("runoff_traces.readers.delimited._BLOCK_BYTES", 64)
-    monkeypatch.setattr("runoff_traces.readers.delimited._BATCH_ROWS", 7)
-    rows = [f"q{number},{quoted if number == 20 else 'text'}\n\n" for number in range(40)]
+def test_a_long_task_file_has_its_lines_right(tmp_path, quoted):
+    rows = [f"q{n},{quoted if n == 2000 else 'text' * 300}\n\n" for n in range(6000)]
     content = "id,input\n" + "".join(rows)
     tasks = TaskFile(saved(tmp_path, content))
-    assert [task.id for task in tasks] == [f"q{number}" for number in range(40)]
+    assert [task.id for task in tasks] == [f"q{number}" for number in range(6000)]
     last_line = content.count("\n") + 1
-    for more, message in (("q3,again", "task q3 is repeated"), ("q99,", "task q99 has no input")):
+    for more, message in (("q3,again", "task q3 is repeated"), ("last,", "task last has no input")):
         with pytest.raises(InputError, match=f"line {last_line}: {message}"):
             TaskFile(saved(tmp_path, content + more))
 
 
-def test_json_lines_of_tasks_are_read_in_batches_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("runoff_traces.readers.json_rows._BATCH_BYTES", 64)
-    content = "".join(json.dumps({"id": number, "input": [number]}) + "\n" for number in range(30))
-    assert [task.input for task in TaskFile(saved(tmp_path, content))] == [[n] for n in range(30)]
+def test_long_json_lines_of_tasks_have_their_lines_right_too(tmp_path):
+    inputs = [[number] * 20_000 for number in range(30)]
+    content = "".join(json.dumps({"id": asked[0], "input": asked}) + "\n" for asked in inputs)
+    assert [task.input for task in TaskFile(saved(tmp_path, content))] == inputs
     with pytest.raises(InputError, match="line 31: task x has no input"):
         TaskFile(saved(tmp_path, content + '{"id": "x", "input": ""}'))
 

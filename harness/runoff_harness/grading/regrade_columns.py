@@ -13,7 +13,7 @@ from runoff_traces.base.files import write_atomically
 from runoff_traces.base.findings import Finding, warning
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
 from runoff_traces.readers.candidates import is_known
-from runoff_traces.readers.tabular import column_name
+from runoff_traces.readers.table.tabular import column_name
 from runoff_traces.tables.schema import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, Recording
 
 _WRITERS: Final[dict[str, Callable[[pl.DataFrame, io.BytesIO], object]]] = {

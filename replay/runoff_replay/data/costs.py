@@ -18,7 +18,7 @@ from runoff_replay.data.prompts import Amounts, Prompts
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.findings import Finding, gap, note, warning
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Role
-from runoff_traces.tables.assembly import lean
+from runoff_traces.tables.assembly import with_compact_nulls
 from runoff_traces.tables.schema import Recording
 
 Unit: TypeAlias = Literal["usd", "tokens", "calls"]
@@ -189,7 +189,7 @@ def _measured(
         if tariff:
             unpriced.update(some.select(names).to_series())
         slices.append(
-            lean(
+            with_compact_nulls(
                 some.select(**measures).select(
                     pl.when(pl.all().cast(pl.Int128) != 0).then(pl.all())
                 )

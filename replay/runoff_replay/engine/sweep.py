@@ -20,7 +20,7 @@ from runoff_replay.engine.performance import BY_TASK, NOT_PLAYED, Performance, e
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.schedule import deepest
 from runoff_traces.base.errors import InputError
-from runoff_traces.base.workers import spread
+from runoff_traces.base.workers import map_on
 
 PoolKind: TypeAlias = Literal["prefix", "all"]
 
@@ -119,7 +119,7 @@ class Sweep:
         )
         timed = self.timed and self.pools == "prefix"
         work = partial(evaluate, policies=policies, timed=timed, paired=self.paired)
-        results = zip(*spread(work, blocks, self.executor), strict=True)
+        results = zip(*map_on(work, blocks, self.executor), strict=True)
         joined = (_joined(performances, place) for performances in results)
         if self.pools == "prefix" or not self.timed:
             yield from joined

@@ -15,7 +15,7 @@ R = TypeVar("R")
 _IN_FLIGHT: Final = 256
 
 
-def spread(
+def map_on(
     work: Callable[[A], R], items: Iterable[A], executor: Executor | None, ahead: int = _IN_FLIGHT
 ) -> Iterator[R]:
     """`map`, in order, on an executor if there is one. Items are drawn only as they are needed."""
@@ -35,18 +35,18 @@ def spread(
             future.cancel()
 
 
-def overlapped(work: Callable[[A], R], items: Iterable[A], executor: Executor | None) -> list[R]:
-    """As `spread`, but on two threads where there is no executor.
+def map_frames(work: Callable[[A], R], items: Iterable[A], executor: Executor | None) -> list[R]:
+    """As `map_on`, but on two threads where there is no executor.
 
     This is for work on frames. Polars lets go of the interpreter, and leaves cores idle in the
     steps that it cannot divide. More threads would only hold more items in memory at once.
     """
-    return list(on_threads(work, items) if executor is None else spread(work, items, executor))
+    return list(on_threads(work, items) if executor is None else map_on(work, items, executor))
 
 
 def on_threads(work: Callable[[A], R], items: Iterable[A], ahead: int = _IN_FLIGHT) -> Iterator[R]:
     with ThreadPoolExecutor(2, thread_name_prefix="runoff") as threads:
-        yield from spread(work, items, threads, ahead)
+        yield from map_on(work, items, threads, ahead)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import polars as pl
 
 from runoff_traces.format.service_tiers import tier_named
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
-from runoff_traces.readers.cells import Table
+from runoff_traces.readers.table.cells import Table
 from runoff_traces.tables.schema import EXTRA_COLUMNS, IDS, TOKEN_COLUMNS, as_money
 from runoff_traces.usage.rows import Row, call_frame, side_call_frame
 

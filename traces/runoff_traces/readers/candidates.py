@@ -12,9 +12,9 @@ from runoff_traces.base.findings import Finding, note, warning
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome
 from runoff_traces.readers import candidate_calls as calls
-from runoff_traces.readers import nested
-from runoff_traces.readers.cells import Table
 from runoff_traces.readers.labels import label_cells, label_column
+from runoff_traces.readers.table import nested
+from runoff_traces.readers.table.cells import Table
 from runoff_traces.readers.tasks import splits
 from runoff_traces.tables.assembly import assemble, repeated
 from runoff_traces.tables.content import Content

@@ -9,8 +9,10 @@ from typing import Final
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import run_folder, service_folder
-from runoff_traces.readers import foreign, inspect_log, lab_files, phoenix, table_files
-from runoff_traces.readers.reader import Glimpse, Reader
+from runoff_traces.readers import lab_files, mistaken_files, table_files
+from runoff_traces.readers.inspect import log as inspect_log
+from runoff_traces.readers.reader import FileHead, Reader
+from runoff_traces.readers.span_files import phoenix
 from runoff_traces.readers.tools import (
     batches,
     evalplus,
@@ -87,39 +89,39 @@ def expand(path: Path, names: Names = _NO_NAMES, depth: int = 0) -> Iterator[tup
 
 def recognise(path: Path, names: Names = _NO_NAMES) -> Kind:
     """Tell a file's format from its content."""
-    glimpse = Glimpse(path)
-    if not glimpse.start.strip():
+    file = FileHead(path)
+    if not file.start.strip():
         raise InputError(f"{path}: is empty.")
-    if spans := _opening_of_spans(glimpse):
+    if spans := _opening_of_spans(file):
         return spans
-    reader = next(reader for reader in READERS if reader.claims(glimpse))
-    is_mapped = glimpse.has(names.theirs.get("task_id", "").partition(".")[0])
-    if is_mapped and reader in (lab_files.READER, table_files.READER):
+    reader = next(reader for reader in READERS if reader.claims(file))
+    mapped_key = names.theirs.get("task_id", "").partition(".")[0]
+    if mapped_key and file.has(mapped_key) and reader in (lab_files.READER, table_files.READER):
         return table_files.READER  # Whatever other keys it has, such as "tasks" or "result".
     if reader is table_files.READER:
-        return _spans_in_another_order(glimpse) or reader
+        return _spans_in_another_order(file) or reader
     return reader
 
 
-def _opening_of_spans(glimpse: Glimpse) -> Format | None:
+def _opening_of_spans(file: FileHead) -> Format | None:
     """Span files are large, so their usual opening is tried before anything is parsed."""
-    if glimpse.opens_with(*_OTLP_KEYS):
+    if file.opens_with(*_OTLP_KEYS):
         return Format.OTLP
-    if glimpse.opens_with(*_OTLP_WRAPPERS) and b'"custom_id"' not in glimpse.start:
-        is_wrapped = re.search(rb'"(resource_?[sS]pans|resource|httpCode)"', glimpse.start)
+    if file.opens_with(*_OTLP_WRAPPERS) and b'"custom_id"' not in file.start:
+        is_wrapped = re.search(rb'"(resource_?[sS]pans|resource|httpCode)"', file.start)
         return Format.OTLP if is_wrapped else None
-    if re.match(rb'\s*\[?\s*\{\s*"traceID"', glimpse.start):
+    if re.match(rb'\s*\[?\s*\{\s*"traceID"', file.start):
         return Format.JAEGER
-    if glimpse.opens_with("data", "spans") and b'"traceID"' in glimpse.start:
+    if file.opens_with("data", "spans") and b'"traceID"' in file.start:
         return Format.JAEGER
-    return Format.PHOENIX if phoenix.claims(glimpse) else None
+    return Format.PHOENIX if phoenix.claims(file) else None
 
 
-def _spans_in_another_order(glimpse: Glimpse) -> Format | None:
-    if any(glimpse.is_document_with(key) for key in _OTLP_KEYS + _OTLP_WRAPPERS):
+def _spans_in_another_order(file: FileHead) -> Format | None:
+    if any(file.is_document_with(key) for key in _OTLP_KEYS + _OTLP_WRAPPERS):
         return Format.OTLP
-    if glimpse.is_document_with("data") or glimpse.is_document_with("spans"):
-        return None if foreign.SPAN_DUMP.search(glimpse.start) else Format.JAEGER
+    if file.is_document_with("data") or file.is_document_with("spans"):
+        return None if mistaken_files.SPAN_DUMP.search(file.start) else Format.JAEGER
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Final
 
 from runoff_traces.format import run_folder
 from runoff_traces.readers import lab
-from runoff_traces.readers.reader import Glimpse, Reader
+from runoff_traces.readers.reader import FileHead, Reader
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
 from runoff_traces.tables.schema import Recording
@@ -15,15 +15,13 @@ from runoff_traces.tables.schema import Recording
 NAME: Final = "the lab's traces"
 
 
-def _claims(glimpse: Glimpse) -> bool:
-    if b'"eval_set_id"' in glimpse.start:
+def _claims(file: FileHead) -> bool:
+    if b'"eval_set_id"' in file.start:
         return False
-    is_usual = (
-        glimpse.start.lstrip(b"{ \t\r\n").startswith(b'"kind"') and b'"tasks"' in glimpse.start
-    )
-    if is_usual and b'"task_id"' not in glimpse.start:  # This spares parsing a large file twice.
+    is_usual = file.start.lstrip(b"{ \t\r\n").startswith(b'"kind"') and b'"tasks"' in file.start
+    if is_usual and b'"task_id"' not in file.start:  # This spares parsing a large file twice.
         return True
-    return glimpse.opens_with("tasks") or glimpse.is_document_with("tasks")
+    return file.opens_with("tasks") or file.is_document_with("tasks")
 
 
 def _read(paths: Sequence[Path], names: Names) -> Iterator[Recording]:
@@ -35,7 +33,7 @@ def _read(paths: Sequence[Path], names: Names) -> Iterator[Recording]:
 
 def _files_in(folder: Path) -> list[Path]:
     traces = folder / lab.TRACES
-    return [traces] if traces.is_file() and _claims(Glimpse(traces)) else []
+    return [traces] if traces.is_file() and _claims(FileHead(traces)) else []
 
 
 def _beside(path: Path) -> list[Path]:

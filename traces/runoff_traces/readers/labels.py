@@ -11,8 +11,8 @@ from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import head, line_blocks, read_bytes
 from runoff_traces.format.run_folder import Label, belongs_to_run
 from runoff_traces.format.vocabulary import FORMAT_VERSION
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.tabular import read_table
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.tabular import read_table
 from runoff_traces.tables.assembly import are_distinct, as_labels
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import IDS, LABELS

@@ -23,7 +23,7 @@ _LINE_BYTES: Final = 1 << 16
 _Object = dict[str, msgspec.Raw]
 
 
-class Glimpse:
+class FileHead:
     """Enough of a file to tell its format. No more of it is read than the questions need."""
 
     def __init__(self, path: Path) -> None:
@@ -107,7 +107,7 @@ class Reader:
     """
 
     name: str
-    claims: Callable[[Glimpse], bool]
+    claims: Callable[[FileHead], bool]
     read: Callable[[Sequence[Path], Names], Iterable[Recording]]
     content: Callable[[Part], Content] = _no_content
     beside: Callable[[Path], Iterable[Path]] = no_files

@@ -11,11 +11,12 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import note
-from runoff_traces.readers import foreign, tabular
+from runoff_traces.readers import mistaken_files
 from runoff_traces.readers.candidates import CandidateTable
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.limits import check_size
 from runoff_traces.readers.reader import Reader
+from runoff_traces.readers.table import tabular
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.limits import check_size
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
@@ -79,7 +80,7 @@ def _naming_mistaken_file(path: Path, names: Names) -> Iterator[None]:
     try:
         yield
     except InputError:
-        foreign.refuse(path, names)
+        mistaken_files.refuse(path, names)
         raise
 
 

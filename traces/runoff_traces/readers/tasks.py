@@ -14,8 +14,8 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.format.vocabulary import Split
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.tabular import read_batches, read_table
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.tabular import read_batches, read_table
 from runoff_traces.tables.mapping import Names
 
 _KNOWN = ("id", "input", "reference", "split", "group")

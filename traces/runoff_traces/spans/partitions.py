@@ -22,7 +22,7 @@ SegmentCounts = Counter[tuple[str, int]]  # Spans by run id and segment.
 
 
 @dataclass(frozen=True, slots=True)
-class Packed:
+class SpanBatch:
     """Flattened spans, with what is needed to route them."""
 
     spans: pl.DataFrame
@@ -50,7 +50,7 @@ class Packed:
 class Partition:
     """Every span of some traces, which hold every span of some tasks."""
 
-    shares: Sequence[tuple[pl.DataFrame, pl.Series | None]]  # A pack, and which traces if not all.
+    shares: Sequence[tuple[pl.DataFrame, pl.Series | None]]  # A batch, and which traces if not all.
 
     def spans(self) -> pl.DataFrame:
         def share(spans: pl.DataFrame, traces: pl.Series | None) -> pl.DataFrame:
@@ -59,14 +59,14 @@ class Partition:
         return pl.concat(starmap(share, self.shares), how="diagonal", rechunk=True)
 
 
-def pack(sections: Sequence[reading.Section], names: Names) -> list[Packed]:
+def flatten_sections(sections: Sequence[reading.Section], names: Names) -> list[SpanBatch]:
     """Parse some sections of files. This is most of the work of reading, and runs on any worker."""
     with suppress(InputError):
-        return [_packed(sections, names)]
-    return [_packed([section], names) for section in sections]  # To name the file of the fault.
+        return [_flattened(sections, names)]
+    return [_flattened([section], names) for section in sections]  # To name the file of the fault.
 
 
-def _packed(sections: Sequence[reading.Section], names: Names) -> Packed:
+def _flattened(sections: Sequence[reading.Section], names: Names) -> SpanBatch:
     flattener, torn, has_more = Flattener(sections[0].path, names), [], set()
     for section in sections:
         for parsed in reading.parse(section):
@@ -80,39 +80,39 @@ def _packed(sections: Sequence[reading.Section], names: Names) -> Packed:
         spans = spans.filter(pl.col("logfire_type").ne_missing("pending_span"))
     if "untimed" in spans:
         spans = spans.with_columns(end_ns=pl.when(pl.col("untimed").is_null()).then("end_ns"))
-    packed = Packed.of(spans.drop("logfire_type", "untimed", strict=False))
+    batch = SpanBatch.of(spans.drop("logfire_type", "untimed", strict=False))
     keys, unread = frozenset(flattener.keys), frozenset(flattener.unread_usage)
     return replace(
-        packed, keys=keys, unread_usage=unread, torn=tuple(torn), has_more=frozenset(has_more)
+        batch, keys=keys, unread_usage=unread, torn=tuple(torn), has_more=frozenset(has_more)
     )
 
 
-def partitions(packs: list[Packed]) -> Iterator[Partition]:
-    """Partitions in the order in which their tasks began. Empties `packs`, to free each in turn."""
+def partitions(batches: list[SpanBatch]) -> Iterator[Partition]:
+    """Partitions in the order in which their tasks began. Empties `batches`, to free memory."""
     index = pl.concat(
-        pack.traces.with_columns(pack=pl.lit(n, pl.UInt32)) for n, pack in enumerate(packs)
+        batch.traces.with_columns(batch=pl.lit(n, pl.UInt32)) for n, batch in enumerate(batches)
     )
-    contents = dict(enumerate(pack.spans for pack in packs))
-    packs.clear()
+    contents = dict(enumerate(batch.spans for batch in batches))
+    batches.clear()
     routes = _routes(index) if index["spans"].sum() > PARTITION_SPANS else None
     del index
     if routes is None:
         yield Partition([(content, None) for content in contents.values()])
         return
     shares = (
-        routes.group_by("partition", "pack")
+        routes.group_by("partition", "batch")
         .agg("trace")
-        .sort("partition", "pack")
+        .sort("partition", "batch")
         .with_columns(
-            is_whole=pl.col("pack").is_unique(), is_last=pl.col("pack").is_last_distinct()
+            is_whole=pl.col("batch").is_unique(), is_last=pl.col("batch").is_last_distinct()
         )
     )
     for own in shares.partition_by("partition"):
-        found = zip(own["pack"], own["trace"], own["is_whole"], own["is_last"], strict=True)
+        found = zip(own["batch"], own["trace"], own["is_whole"], own["is_last"], strict=True)
         yield Partition(
             [
-                (contents.pop(pack) if is_last else contents[pack], None if is_whole else traces)
-                for pack, traces, is_whole, is_last in found
+                (contents.pop(batch) if is_last else contents[batch], None if is_whole else traces)
+                for batch, traces, is_whole, is_last in found
             ]
         )
 
@@ -126,7 +126,7 @@ def count_by_segment(spans: pl.DataFrame) -> SegmentCounts:
 
 
 def _routes(index: pl.DataFrame) -> pl.DataFrame | None:
-    """The partition of each trace in each pack. None if a trace ties several tasks together."""
+    """The partition of each trace in each batch. None if a trace ties several tasks together."""
     traces = index.group_by("trace").agg(
         pl.col("start_ns").min(),
         pl.col("spans").sum(),
@@ -144,4 +144,4 @@ def _routes(index: pl.DataFrame) -> pl.DataFrame | None:
         .then(filled)
         .forward_fill(),
     )
-    return index.select("trace", "pack").join(routes, on="trace")
+    return index.select("trace", "batch").join(routes, on="trace")

@@ -17,10 +17,10 @@ from runoff_traces.base.files import (
     read_bytes,
 )
 from runoff_traces.format.otlp_json import ResourceSpans
-from runoff_traces.readers import otlp
 from runoff_traces.readers.formats import Format
-from runoff_traces.readers.jaeger import parse_jaeger
-from runoff_traces.readers.phoenix import parse_phoenix
+from runoff_traces.readers.span_files import otlp
+from runoff_traces.readers.span_files.jaeger import parse_jaeger
+from runoff_traces.readers.span_files.phoenix import parse_phoenix
 
 SECTION_BYTES: Final = 16 << 20
 _BATCH_BYTES: Final = 64 << 10  # Decoded at a time, so that the objects stay in the CPU's cache.

@@ -14,7 +14,7 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import gap
-from runoff_traces.base.workers import overlapped, processes, spread
+from runoff_traces.base.workers import map_frames, map_on, processes
 from runoff_traces.format.vocabulary import Outcome
 from runoff_traces.readers.formats import Format
 from runoff_traces.spans import reading
@@ -22,7 +22,13 @@ from runoff_traces.spans.audit import Audit, check_mapping, described
 from runoff_traces.spans.calls import model_calls
 from runoff_traces.spans.folders import Folder
 from runoff_traces.spans.link import link
-from runoff_traces.spans.partitions import Packed, Partition, SegmentCounts, pack, partitions
+from runoff_traces.spans.partitions import (
+    Partition,
+    SegmentCounts,
+    SpanBatch,
+    flatten_sections,
+    partitions,
+)
 from runoff_traces.spans.services import (
     with_grades_of_parts,
     with_prices_of_parts,
@@ -50,26 +56,28 @@ def read_runs(
     files = {path: Format.OTLP for folder in folders for path in folder.span_files()} | {**files}
     if executor:  # Its workers may have another working directory.
         files = {path.absolute(): kind for path, kind in files.items()}
-    packs = _packs(files, names, executor)
+    batches = _batches(files, names, executor)
 
-    keys = frozenset[str]().union(*(packed.keys for packed in packs))
-    unread = frozenset[str]().union(*(packed.unread_usage for packed in packs))
-    torn = [path for packed in packs for path in packed.torn]
-    lacks_last_page = {more for packed in packs for more in packed.has_more} == {True}
-    delivered: SegmentCounts = sum((packed.counts for packed in packs), Counter())
-    packs += [Packed.of(markers) for folder in folders for markers in folder.markers(delivered)]
-    count = int(sum(packed.traces["spans"].sum() for packed in packs))
+    keys = frozenset[str]().union(*(batch.keys for batch in batches))
+    unread = frozenset[str]().union(*(batch.unread_usage for batch in batches))
+    torn = [path for batch in batches for path in batch.torn]
+    lacks_last_page = {more for batch in batches for more in batch.has_more} == {True}
+    delivered: SegmentCounts = sum((batch.counts for batch in batches), Counter())
+    batches += [
+        SpanBatch.of(markers) for folder in folders for markers in folder.markers(delivered)
+    ]
+    count = int(sum(batch.traces["spans"].sum() for batch in batches))
     if not count and not folders:
         why = "It is cut short." if torn else "Runoff reads traces, and not logs or metrics."
         raise InputError(f"{place}: holds no spans. {why}")
-    check_mapping(place, keys, frozenset[str]().union(*(packed.roles for packed in packs)), names)
+    check_mapping(place, keys, frozenset[str]().union(*(batch.roles for batch in batches)), names)
 
     homes = {folder.run_id: folder for folder in folders}
     pieces: dict[str, list[Recording]] = {run: [] for run in homes}
     audits: dict[str, Audit] = defaultdict(Audit)
     services = [folder.run_id for folder in folders if folder.is_service]
     read = partial(_read_partition, place=place, paths=list(files), names=names, services=services)
-    for found in overlapped(read, partitions(packs) if count else (), executor):
+    for found in map_frames(read, partitions(batches) if count else (), executor):
         for run, piece, seen in found:
             audits[run] += seen
             if piece:
@@ -95,13 +103,16 @@ def read_runs(
     return runs
 
 
-def _packs(files: Mapping[Path, Format], names: Names, executor: Executor | None) -> list[Packed]:
+def _batches(
+    files: Mapping[Path, Format], names: Names, executor: Executor | None
+) -> list[SpanBatch]:
     """The parser holds the interpreter, so a large source needs processes."""
     sections = [section for path, kind in files.items() for section in reading.sections(path, kind)]
     bundles = reading.bundles(sections)
     worth = sum(section.size for section in sections) // _BYTES_WORTH_A_PROCESS
     with nullcontext(executor) if executor else processes(min(worth, len(bundles))) as workers:
-        return list(chain.from_iterable(spread(partial(pack, names=names), bundles, workers)))
+        flatten = partial(flatten_sections, names=names)
+        return list(chain.from_iterable(map_on(flatten, bundles, workers)))
 
 
 def _hint(unread: frozenset[str]) -> str:

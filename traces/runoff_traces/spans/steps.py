@@ -5,7 +5,7 @@ from typing import Final
 import polars as pl
 
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome, Role
-from runoff_traces.readers.cells import BOOLEANS
+from runoff_traces.readers.table.cells import BOOLEANS
 from runoff_traces.spans.columns import SCORE
 from runoff_traces.tables.assembly import are_distinct, as_labels, in_order, refuse
 from runoff_traces.tables.schema import CALLS, IDS

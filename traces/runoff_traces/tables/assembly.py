@@ -130,10 +130,12 @@ def only_tasks(recording: Recording, keep: pl.Series) -> Recording:
 def conform(frame: pl.DataFrame, schema: pl.Schema, **defaults: pl.Expr) -> pl.DataFrame:
     """Exactly the schema's columns. One that is absent takes its default, or else null."""
     absent = {name: defaults.get(name, pl.lit(None)) for name in schema if name not in frame}
-    return lean(frame.with_columns(**absent).select(pl.col(n).cast(t) for n, t in schema.items()))
+    return with_compact_nulls(
+        frame.with_columns(**absent).select(pl.col(n).cast(t) for n, t in schema.items())
+    )
 
 
-def lean(frame: pl.DataFrame) -> pl.DataFrame:
+def with_compact_nulls(frame: pl.DataFrame) -> pl.DataFrame:
     """The same frame, with each column that is all null held as one value."""
     return frame.with_columns(
         pl.lit(None, column.dtype).alias(column.name)
@@ -207,7 +209,7 @@ def _with_free_calls(calls: pl.DataFrame) -> pl.DataFrame:
     calls = calls.with_columns(
         pl.when(IS_FREE).then(0).otherwise(name).alias(name) for name in TOKEN_COLUMNS
     )
-    return lean(calls.with_columns(usage_known=pl.col("usage_known") | IS_FREE))
+    return with_compact_nulls(calls.with_columns(usage_known=pl.col("usage_known") | IS_FREE))
 
 
 def _without_times_of_copies(

@@ -18,7 +18,7 @@ import msgspec
 import platformdirs
 import polars as pl
 
-from runoff_traces.base.workers import on_threads, overlapped
+from runoff_traces.base.workers import map_frames, on_threads
 from runoff_traces.tables.assembly import conform
 from runoff_traces.tables.schema import CALLS, CANDIDATES, LABELS, SCORES, TASKS, Origin, Recording
 
@@ -98,7 +98,7 @@ def _store(entry: Path, recording: Recording) -> None:
     with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
         draft = Path(scratch, "draft")
         draft.mkdir(mode=0o700)  # Answers are in it.
-        overlapped(lambda name: _trimmed(recording, name).write_ipc(draft / name), _TABLES, None)
+        map_frames(lambda name: _trimmed(recording, name).write_ipc(draft / name), _TABLES, None)
         (draft / "origin.json").write_bytes(msgspec.json.encode(recording.origin, enc_hook=str))
         shutil.rmtree(entry, ignore_errors=True)
         draft.rename(entry)

@@ -14,9 +14,9 @@ import msgspec
 
 from runoff_traces.base.findings import note
 from runoff_traces.format.vocabulary import REJECTED_STATUSES
-from runoff_traces.readers.json_rows import JsonRows, Record
-from runoff_traces.readers.nested import dig
 from runoff_traces.readers.reader import Reader
+from runoff_traces.readers.table.json_rows import JsonRows, Record
+from runoff_traces.readers.table.nested import value_at
 from runoff_traces.readers.tools.tool import (
     BILLED,
     Place,
@@ -85,12 +85,13 @@ class _AnthropicMessage(msgspec.Struct):
 
 
 def _openai(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
-    status, body = dig(line, "response.status_code"), dig(line, "response.body")
+    status, body = value_at(line, "response.status_code"), value_at(line, "response.body")
     if status != 200:
         yield {
             "call_failed": True,
-            "call_rejected": status in REJECTED_STATUSES or dig(line, "error.code") in _NEVER_RAN,
-            "error": dig(line, "error.message") or dig(body, "error.message"),
+            "call_rejected": status in REJECTED_STATUSES
+            or value_at(line, "error.code") in _NEVER_RAN,
+            "error": value_at(line, "error.message") or value_at(body, "error.message"),
         }
         return
 
@@ -98,21 +99,21 @@ def _openai(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
     paid = _paid(body)
     if not reply.choices:
         blocks = [block for item in reply.output for block in item.content or ()]
-        ended = dig(body, "incomplete_details.reason") or body.get("status")
+        ended = value_at(body, "incomplete_details.reason") or body.get("status")
         yield paid | {"output": _text(blocks, "output_text"), "finish_reason": ended}
     for choice in reply.choices or ():
-        output = dig(choice, "message.content") or choice.get("text")
+        output = value_at(choice, "message.content") or choice.get("text")
         yield paid | {"output": output, "finish_reason": choice.get("finish_reason")}
         paid = {"model": paid["model"], BILLED: [call_row(FREE)], "usage_shared": True}
 
 
 def _anthropic(reading: Reading, line: Record, place: Place) -> Iterator[Record]:
     """Anthropic bills nothing for a request that errored, was cancelled or expired."""
-    if (ended := dig(line, "result.type")) != "succeeded":
-        error = dig(line, "result.error.error.message") or ended
+    if (ended := value_at(line, "result.type")) != "succeeded":
+        error = value_at(line, "result.error.error.message") or ended
         yield {"call_failed": True, "call_rejected": bool(ended), "error": error}
         return
-    message = dig(line, "result.message")
+    message = value_at(line, "result.message")
     reply = reading.checked(message, _AnthropicMessage, place)
     output = _text(reply.content, "text")
     yield _paid(message) | {"output": output, "finish_reason": message.get("stop_reason")}

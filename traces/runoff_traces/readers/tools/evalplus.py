@@ -10,8 +10,8 @@ from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import Finding, note
-from runoff_traces.readers.json_rows import as_python_wrote
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
+from runoff_traces.readers.table.json_rows import as_python_wrote
 from runoff_traces.readers.tools.tool import Reading, Records, Tool
 
 _PASSED: Final = ("pass", "success")  # The second is the word of releases before 0.2.
@@ -34,7 +34,7 @@ class _File(msgspec.Struct):
     eval: dict[str, list[_Solution] | _OlderTask]
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     is_likely = b'"hash"' in file.start or b'"base_status"' in file.start
     return is_likely and file.is_document_with("eval") and not file.has("version")
 

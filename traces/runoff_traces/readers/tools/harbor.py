@@ -14,9 +14,9 @@ from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import Finding, gap, note
-from runoff_traces.readers.json_rows import Record, as_python_wrote
-from runoff_traces.readers.nested import dig
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
+from runoff_traces.readers.table.json_rows import Record, as_python_wrote
+from runoff_traces.readers.table.nested import value_at
 from runoff_traces.readers.tools.tool import Reading, Records, Tool
 
 _RESULT: Final = "result.json"
@@ -89,18 +89,18 @@ class _Job(msgspec.Struct):
     stats: _Counts = msgspec.field(default_factory=_Counts)
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     return file.is_one_object and file.has("trial_name", "agent_info")
 
 
 def _trials_in(folder: Path) -> list[Path]:
     """The results in a trial's folder or a job's. What agents leave beside them is no source."""
-    if (own := folder / _RESULT).is_file() and _claims(Glimpse(own)):
+    if (own := folder / _RESULT).is_file() and _claims(FileHead(own)):
         return [own]
     if not (own.exists() or (folder / "config.json").exists()):
         return []
     results = sorted(folder.glob(f"*/{_RESULT}"))
-    return results if any(_claims(Glimpse(path)) for path in results) else []
+    return results if any(_claims(FileHead(path)) for path in results) else []
 
 
 def _job_summary(trial: Path) -> list[Path]:
@@ -160,7 +160,7 @@ def _total(parts: Iterable[Any]) -> Any:
 
 
 def _episodes(usage: _Usage) -> int | None:
-    count = dig(usage.metadata, "n_episodes")
+    count = value_at(usage.metadata, "n_episodes")
     return count if isinstance(count, int) else None
 
 
@@ -176,7 +176,7 @@ def _arms(trials: list[_Trial]) -> Sequence[str | None]:
     for trial in trials:
         agent = trial.agent_info
         name = f"{agent.name}/{agent.model_info.name}" if agent.model_info else agent.name
-        given = [agent.version, dig(trial.config, "agent.kwargs")]
+        given = [agent.version, value_at(trial.config, "agent.kwargs")]
         setups.append((name, msgspec.json.encode(given, order="sorted")))
     counts, seen = Counter(name for name, _ in set(setups)), Counter[str]()
     arms = {}

@@ -3,11 +3,11 @@
 import re
 from typing import Final
 
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
 from runoff_traces.readers.tools.tool import Tool
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     """A file that has a candidate table's own columns as well is such a table."""
     is_table = any(map(file.has, ("correct", "answer", "score", "candidate_id")))
     return file.has("task_id", "completion", "passed") and not is_table

@@ -17,8 +17,8 @@ from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import note
-from runoff_traces.readers.json_rows import Record, as_python_wrote
-from runoff_traces.readers.nested import dig
+from runoff_traces.readers.table.json_rows import Record, as_python_wrote
+from runoff_traces.readers.table.nested import value_at
 from runoff_traces.readers.tools.tool import Place, Reading, Records, Tool, every_row
 
 # How each of the two tools names its samples, and the summary beside them.
@@ -131,7 +131,7 @@ def _outputs(row: _Row) -> list[str | None]:
 
 
 def _answers(row: _Row, outputs: list[str | None]) -> list[Any] | None:
-    kept = dig(row.filtered_resps, "0")
+    kept = value_at(row.filtered_resps, "0")
     kept = kept if isinstance(kept, list) else [kept]
     if None in outputs or len(kept) != len(outputs):
         return None

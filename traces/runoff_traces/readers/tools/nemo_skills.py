@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Final
 
 from runoff_traces.base.errors import InputError, counted
-from runoff_traces.readers.json_rows import Record
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
+from runoff_traces.readers.table.json_rows import Record
 from runoff_traces.readers.tools.evalplus import about_both_tests
 from runoff_traces.readers.tools.tool import Reading, Records, Tool, in_natural_order
 
@@ -15,7 +15,7 @@ _SEED_FILE: Final = re.compile(r"output-rs[0-9]+\.jsonl(\.gz)?")
 _VERDICT: Final = re.compile(r"judgement:\W*(yes|no)\b", re.IGNORECASE)
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     if file.has("task_id") and not _SEED_FILE.fullmatch(file.path.name):
         return False
     if file.has("predicted_answer"):

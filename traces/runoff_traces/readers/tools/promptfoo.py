@@ -14,9 +14,9 @@ from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import counted
 from runoff_traces.base.files import read_bytes
 from runoff_traces.base.findings import gap
-from runoff_traces.readers.json_rows import Record
-from runoff_traces.readers.nested import dig
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
+from runoff_traces.readers.table.json_rows import Record
+from runoff_traces.readers.table.nested import value_at
 from runoff_traces.readers.tools.tool import BILLED, Place, Reading, Records, Tool, every_row
 from runoff_traces.usage.figures import OTHER
 from runoff_traces.usage.replies import Reply
@@ -65,16 +65,16 @@ class _File(msgspec.Struct):
     results: _Summary
 
 
-def _is_line(file: Glimpse) -> bool:
+def _is_line(file: FileHead) -> bool:
     return file.has("testIdx", "promptIdx")
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     return _is_line(file) or (file.has("results", "config") and not file.has("configs"))
 
 
 def _results(reading: Reading) -> Iterator[tuple[Place, Record]]:
-    if _is_line(Glimpse(reading.path)):
+    if _is_line(FileHead(reading.path)):
         yield from every_row(reading)
         return
     file = decode(read_bytes(reading.path), _File, reading.path)
@@ -88,7 +88,7 @@ def _records(reading: Reading) -> Records:
     results = [result for result, _, _ in found]
     arms, tasks = _arms(results), dict[bytes, int]()
     are_answers = all(_is_bare_answer(r.response.output) for r in results if r.response)
-    if graded := sum(bool(dig(r, "gradingResult.tokensUsed.total")) for _, _, r in found):
+    if graded := sum(bool(value_at(r, "gradingResult.tokensUsed.total")) for _, _, r in found):
         said = (
             f"A model graded {counted(graded, 'result')}. The file does not say which model, "
             "so the cost of those calls is not counted."
@@ -115,8 +115,8 @@ def _records(reading: Reading) -> Records:
 
 def _reply(record: Record, provider_id: str) -> Reply:
     """Some providers keep the whole reply, which says more than promptfoo's summary of it."""
-    summary = Reply.whole({"usage": dig(record, "response.tokenUsage") or {}})
-    whole = Reply.whole(dig(record, "response.raw"))
+    summary = Reply.whole({"usage": value_at(record, "response.tokenUsage") or {}})
+    whole = Reply.whole(value_at(record, "response.raw"))
     if whole.figures and summary.usage.summed == 1:
         return whole
     figures = summary.figures
@@ -174,8 +174,8 @@ def _is_bare_answer(output: object) -> bool:
 
 
 def _about(record: Record) -> Record:
-    metadata = dig(record, "testCase.metadata")
-    about = {"description": dig(record, "testCase.description")}
+    metadata = value_at(record, "testCase.metadata")
+    about = {"description": value_at(record, "testCase.description")}
     return about | metadata if isinstance(metadata, dict) else about
 
 

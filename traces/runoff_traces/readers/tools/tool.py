@@ -19,12 +19,12 @@ from runoff_traces.readers.candidates import (
     CandidateTable,
     is_known,
 )
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.json_rows import JsonRows, Record
-from runoff_traces.readers.limits import check_size
-from runoff_traces.readers.nested import dig, row_for_each_id
-from runoff_traces.readers.reader import Glimpse, Reader, no_files
-from runoff_traces.readers.tabular import column_name
+from runoff_traces.readers.reader import FileHead, Reader, no_files
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.json_rows import JsonRows, Record
+from runoff_traces.readers.table.limits import check_size
+from runoff_traces.readers.table.nested import row_for_each_id, value_at
+from runoff_traces.readers.table.tabular import column_name
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
@@ -110,7 +110,7 @@ class Tool:
     """
 
     name: str
-    claims: Callable[[Glimpse], bool]
+    claims: Callable[[FileHead], bool]
     columns: Mapping[str, str]
     records: Callable[[Reading], Records] = every_row
     metadata: str | None = None
@@ -164,7 +164,9 @@ class Tool:
             billed.append(record.get(BILLED, ()))
             for ours, choices in paths.items():
                 columns[ours].append(_first_value(record, choices))
-            described.append(_short_values(dig(record, self.metadata) if self.metadata else record))
+            described.append(
+                _short_values(value_at(record, self.metadata) if self.metadata else record)
+            )
         if not places:
             raise InputError(f"{reading.path}: holds no results.")
 
@@ -194,7 +196,7 @@ def in_natural_order(text: str) -> list[tuple[int, str]]:
 
 def _first_value(record: Record, paths: list[str]) -> Any:
     for path in paths:
-        if (value := dig(record, path)) is not None:
+        if (value := value_at(record, path)) is not None:
             return value
     return None
 

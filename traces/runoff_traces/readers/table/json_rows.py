@@ -11,7 +11,7 @@ import msgspec
 from runoff_traces.base.documents import INDENTED, decode, decode_lines, is_torn
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import head, line_blocks, read_bytes
-from runoff_traces.readers.limits import MAX_ROWS, check_lines, check_size
+from runoff_traces.readers.table.limits import MAX_ROWS, check_lines, check_size
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -24,9 +24,9 @@ from runoff_traces.format.otlp_json import (
     Status,
     Value,
 )
-from runoff_traces.readers import nested, tabular
-from runoff_traces.readers.json_rows import JsonRows, Record
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
+from runoff_traces.readers.table import nested, tabular
+from runoff_traces.readers.table.json_rows import JsonRows, Record
 
 _FRAME_COLUMNS: Final = ("context.trace_id", "context.span_id", "start_time")
 _KIND: Final = "openinference.span.kind"
@@ -62,7 +62,7 @@ class _Row(msgspec.Struct):
     attributes: Record | None = None
 
 
-def claims(file: Glimpse) -> bool:
+def claims(file: FileHead) -> bool:
     if _PAGE.match(file.start) and _PAGE_FIELDS.search(file.start):
         return True
     return "task_id" not in (columns := _columns(file)) and (
@@ -78,7 +78,7 @@ def parse_phoenix(path: Path) -> Export:
             records += record["data"]
             cursors.append(record.get("next_cursor"))
         elif isinstance(ids := record.get("context.span_id"), dict):  # pandas' JSON of columns.
-            records += [{name: nested.dig(record[name], at) for name in record} for at in ids]
+            records += [{name: nested.value_at(record[name], at) for name in record} for at in ids]
         else:
             records.append(record)
     spans = []
@@ -92,7 +92,7 @@ def parse_phoenix(path: Path) -> Export:
     return Export([ResourceSpans(scope_spans=(ScopeSpans(spans=tuple(spans)),))], has_more)
 
 
-def _columns(file: Glimpse) -> set[str]:
+def _columns(file: FileHead) -> set[str]:
     if file.start.startswith(b"PAR1"):
         unreadable = pl.exceptions.PolarsError, pl.exceptions.PanicException
         with reading(file.path) as content, suppress(*unreadable, OSError):
@@ -103,7 +103,7 @@ def _columns(file: Glimpse) -> set[str]:
     return set(file.record or re.findall(r"[\w.]+", header)) if header else set()
 
 
-def _is_span(file: Glimpse) -> bool:
+def _is_span(file: FileHead) -> bool:
     return (
         b'"span_id"' in file.start
         and file.has("context", "start_time")
@@ -138,7 +138,7 @@ def _as_rest(record: Any) -> Any:
     """A row of the data frame, or a span of the route `spans/otlpv1`, as the other route has it."""
     if not isinstance(record, dict):
         return record
-    status = record.get("status_code") or nested.dig(record, "status.status_code")
+    status = record.get("status_code") or nested.value_at(record, "status.status_code")
     if "context.span_id" in record:
         context = {name: record.get(f"context.{name}") for name in _Context.__struct_fields__}
         attributes = {
@@ -156,7 +156,7 @@ def _as_rest(record: Any) -> Any:
         "parent_id": record.get("parent_span_id"),
         "start_time": record.get("start_time_unix_nano"),
         "end_time": record.get("end_time_unix_nano"),
-        "status_code": nested.dig(record, "status.code"),
+        "status_code": nested.value_at(record, "status.code"),
         "attributes": {str(pair.get("key")): _plain(pair.get("value")) for pair in pairs},
     }
 
@@ -170,7 +170,7 @@ def _without_fraction(value: Any) -> Any:
 def _plain(value: Any) -> Any:
     """The one field that is set in an OTLP value."""
     fields = msgspec.convert(value or {}, Record)
-    if isinstance(items := nested.dig(fields, "array_value.values"), list):
+    if isinstance(items := nested.value_at(fields, "array_value.values"), list):
         return list(map(_plain, items))
     return next((field for field in fields.values() if field is not None), None)
 

@@ -13,11 +13,11 @@ import polars as pl
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.files import head, read_bytes
 from runoff_traces.base.json_text import as_text, is_nested
-from runoff_traces.readers import nested
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.delimited import Delimited
-from runoff_traces.readers.json_rows import JsonRows, Record
-from runoff_traces.readers.limits import MAX_COLUMNS, check_size
+from runoff_traces.readers.table import nested
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.delimited import Delimited
+from runoff_traces.readers.table.json_rows import JsonRows, Record
+from runoff_traces.readers.table.limits import MAX_COLUMNS, check_size
 from runoff_traces.tables.mapping import Names
 
 _JSON_START: Final = re.compile(rb"\s*(\{\s*[\"}]|\[\s*[{\]])")
@@ -178,7 +178,7 @@ def _with_path(table: Table, path: str) -> Table:
     for column, header in table.headers.items():
         if path.startswith(f"{header.strip()}."):
             rest = path.removeprefix(f"{header.strip()}.")
-            found = [nested.dig(value, rest) for value in nested.values(table, column)]
+            found = [nested.value_at(value, rest) for value in nested.values(table, column)]
             if not found or any(value is not None for value in found):
                 return table.with_values(path, found)
     return table

@@ -11,14 +11,14 @@ from typing import Any, Final
 import msgspec
 import polars as pl
 
-from runoff_traces.readers.cells import Table
-from runoff_traces.readers.limits import check_size
+from runoff_traces.readers.table.cells import Table
+from runoff_traces.readers.table.limits import check_size
 
 _LONGEST_LITERAL: Final = 16 << 20
 _POSITION: Final = re.compile(r"-?[0-9]{1,9}")
 
 
-def dig(value: Any, path: str) -> Any:
+def value_at(value: Any, path: str) -> Any:
     """The value at a path such as `reply.choices.0.text`, or None if there is none.
 
     A number picks an item of a list, and a name is looked up in each item. A key may hold dots.
@@ -30,16 +30,16 @@ def dig(value: Any, path: str) -> Any:
         while rest and key not in value:
             more, _, rest = rest.partition(".")
             key = f"{key}.{more}"
-        return dig(value[key], rest) if rest else None
+        return value_at(value[key], rest) if rest else None
     if not isinstance(value, list):
         return None
     key, _, rest = path.partition(".")
     if not _POSITION.fullmatch(key):
-        found = [dig(item, path) if isinstance(item, dict) else None for item in value]
+        found = [value_at(item, path) if isinstance(item, dict) else None for item in value]
         return found if any(item is not None for item in found) else None
     if not -len(value) <= int(key) < len(value):
         return None
-    return dig(value[int(key)], rest) if rest else value[int(key)]
+    return value_at(value[int(key)], rest) if rest else value[int(key)]
 
 
 def values(table: Table, column: str) -> list[Any]:

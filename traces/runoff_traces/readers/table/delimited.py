@@ -13,7 +13,7 @@ import polars as pl
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import line_blocks, text_of
-from runoff_traces.readers.limits import check_lines
+from runoff_traces.readers.table.limits import check_lines
 
 _SEPARATORS: Final = ",;\t|"
 _FENCE: Final = "```"  # Around a table that was pasted from a chat.

@@ -18,10 +18,10 @@ from runoff_traces.base.files import MAX_DOCUMENT_BYTES, read_bytes
 from runoff_traces.base.findings import Finding, blocking, gap, note, warning
 from runoff_traces.format.finish_reasons import finish_reason
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Outcome, Role
-from runoff_traces.readers import inspect_calls
 from runoff_traces.readers.candidates import LONGEST_METADATA, MAX_SCORE_NAMES, score_name
-from runoff_traces.readers.inspect_scorers import grades
-from runoff_traces.readers.reader import Glimpse, Reader
+from runoff_traces.readers.inspect import calls as inspect_calls
+from runoff_traces.readers.inspect.scorers import grades
+from runoff_traces.readers.reader import FileHead, Reader
 from runoff_traces.tables.assembly import assemble
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.mapping import Names
@@ -36,7 +36,7 @@ NAME: Final = "Inspect AI log"
 _DATED_YEARS: Final = range(1970, 2262)  # Those that fit in 64 bits of nanoseconds.
 
 
-def _claims(file: Glimpse) -> bool:
+def _claims(file: FileHead) -> bool:
     if file.start.startswith(b"PK\x03\x04"):
         return file.path.suffix.lower() not in (".xlsx", ".ods", ".docx", ".numbers", ".zip")
     return file.opens_with("eval") or file.is_document_with("eval")

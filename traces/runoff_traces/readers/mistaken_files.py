@@ -6,7 +6,7 @@ from typing import Final
 
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import head
-from runoff_traces.readers.reader import Glimpse
+from runoff_traces.readers.reader import FileHead
 from runoff_traces.tables.mapping import Names
 
 _NOT_OTLP: Final = (
@@ -54,11 +54,11 @@ def _what(path: Path) -> str | None:
     for pattern, what in _BY_START.items():
         if re.match(pattern, start):
             return what
-    glimpse = Glimpse(path)
-    if glimpse.has("task_id"):
+    file = FileHead(path)
+    if file.has("task_id"):
         return None
     if SPAN_DUMP.search(start):
         return _NOT_OTLP
-    if glimpse.has("output") or glimpse.has("answer"):
+    if file.has("output") or file.has("answer"):
         return None
-    return next((what for keys, what in _BY_KEYS.items() if glimpse.has(*keys)), None)
+    return next((what for keys, what in _BY_KEYS.items() if file.has(*keys)), None)

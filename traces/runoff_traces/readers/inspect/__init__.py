@@ -1,0 +1,1 @@
+"""Inspect AI's logs: their samples, model calls and scorers."""
