@@ -145,8 +145,8 @@ def _contenders(parts: Parts, decision: Decision, subject: Subject) -> Iterator[
     if p95(subject.row) is not None:
         said += " The p95 wait is the longest that 95% of tasks have to wait."
     stages = [stage for policy in rows for stage in policy.stages]
-    if any(stage.name == "adaptive_vote" for stage in stages):
-        said += " A policy's own confidence is how sure it must be of the leader before it stops."
+    for meaning in dict.fromkeys(stage.definition.words.glossary for stage in stages):
+        said = f"{said} {meaning}".rstrip()
     for score in dict.fromkeys(stage.score for stage in stages):
         if score == "logprob":
             said += " An answer's log probability (logprob) is the model's own confidence in it."

@@ -53,6 +53,7 @@ RULES = [
     (Rule("eager", passes_twice, needs_score=True, batch=3, eager=True), {}),
     (Rule("all_at_once", passes_twice, needs_score=True, eager=True), {"bar": 0.9}),
     (Rule("batched", short_and_not_small, batch=2), {"most": 12}),
+    ("proxy", {"stop_at": 1}),
 ]
 
 

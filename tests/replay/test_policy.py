@@ -119,6 +119,17 @@ def test_best_of_n_stops_at_the_top_score_and_otherwise_keeps_the_highest():
     assert result.rows["mean_candidates"].to_list() == [4, 3]
 
 
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_every_rule_has_a_name_for_charts_and_explains_its_pick(rule):
+    made = recording({"q": [Candidate(answer, score=0.9) for answer in "abbb"]})
+    policy = Policy(rule, 4, **rule.grid(np.array([0.5]))[0])
+    (pick,) = runoff.show(made, "q", policy=policy).picks
+
+    assert rule.words.family
+    assert pick.picked_id == str(picks(runoff.replay(made, policy=policy), 0)[0])
+    assert "The rule" not in pick.why
+
+
 def test_a_lead_vote_stops_once_it_cannot_be_caught():
     made = recording({"q": [Candidate(answer) for answer in "abaab"]})
     rows = runoff.replay(made, policy="lead_vote", n=[3, 5], margin=9).rows

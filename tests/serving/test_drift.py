@@ -115,5 +115,10 @@ def test_a_recording_in_which_the_policy_changed_is_read_by_policy(cli, tmp_path
     assert (done.code, done.json["b"]["tasks"], done.json["b"]["text"]) == (0, 6, own)
     ledger = cli("account", folder, "--by", "policy", "--json").json["by_value"]
     assert {row["by"]: row["call_count"] for row in ledger} == {"vote:n=3": 15, own: 6}
+    rows = runoff.replay(folder, by="policy").records
+    assert {row.by: (row.tasks, row.mean_candidates) for row in rows} == {
+        "vote:n=3": (5, 3),
+        own: (6, 1),
+    }
     with pytest.raises(runoff.InputError, match=r"was run by .*vote:n=3.*, and not by vote:n=9"):
         runoff.compare("vote:n=9", folder)

@@ -14,6 +14,8 @@ from runoff_replay.deciding.goal import Goal
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
 from runoff_replay.policies.rule import MAX_N
+from runoff_replay.policies.rules.best_of import FIRST, PROXY
+from runoff_replay.policies.rules.stopping import FIRST_PASSING, LEAD_VOTE
 from runoff_replay.trials.lineup import plain_policies, supported_rules
 
 Arms: TypeAlias = tuple[str, ...]
@@ -52,26 +54,26 @@ class Contenders:
     def plain(self, arms: Arms, n: int | None = None) -> list[Policy]:
         """The rules with nothing to tune, at the largest n. If none applies, a single answer."""
         n = n or self.largest_n(arms)
-        policies = [p for p in plain_policies(self.whole, self.scores, n) if p.name != "first"]
+        policies = [p for p in plain_policies(self.whole, self.scores, n) if not p.follows(FIRST)]
         if n == 1 or not policies:
-            policies = [Policy("first", 1)]
+            policies = [Policy(FIRST, 1)]
         return [asking_together(replace(one, arms=arms), self.goal.choices) for one in policies]
 
     def every_rule(self, arms: Arms, *, coarse: bool) -> Iterator[Policy]:
         """Each rule with each of its settings, at each n, or at each doubling if `coarse`."""
         if len(arms) < 2:
-            yield Policy("first", 1, arms=arms)
+            yield Policy(FIRST, 1, arms=arms)
         abstaining = self.goal.max_error_rate is not None  # Otherwise abstaining gains nothing.
         largest = self.largest_n(arms)
         sizes = doublings(largest) if coarse else budgets(largest)
         stopping = [
-            Policy("proxy", 1, score=name, stop_at=top.value, arms=arms)
+            Policy(PROXY, 1, score=name, stop_at=top.value, arms=arms)
             for name, top in self.top_scores.items()
         ]
         rules = families(self.ordering, self.scores, arms=arms, abstaining=abstaining)
         for family in [*stopping, *rules]:
             # A lead of one vote is a single answer that is drawn again if it is missing.
-            if family.name == "first" or (family.margin == 1 and not self._lacks_answers(arms)):
+            if family.follows(FIRST) or (family.margin == 1 and not self._lacks_answers(arms)):
                 continue
             fewest = max(family.fewest_useful, len(arms))
             yield from (family.with_n(n) for n in sizes if n >= fewest)
@@ -89,15 +91,15 @@ class Contenders:
         if self.whole.candidates.has_answers:
             for arm in arms:
                 for n, margin in _OPENING_VOTES:
-                    yield Policy("lead_vote", n, margin=margin, arms=(arm,))
+                    yield Policy(LEAD_VOTE, n, margin=margin, arms=(arm,))
             for pair in combinations(arms, 2):
-                yield Policy("lead_vote", 2, margin=2, arms=pair)
-                yield Policy("lead_vote", 4, margin=4, arms=pair)
+                yield Policy(LEAD_VOTE, 2, margin=2, arms=pair)
+                yield Policy(LEAD_VOTE, 4, margin=4, arms=pair)
             for triple in combinations(arms[:5], 3):
-                yield Policy("lead_vote", 3, margin=3, arms=triple)
+                yield Policy(LEAD_VOTE, 3, margin=3, arms=triple)
         for arm in arms:
             for family in families(self.ordering, self.scores, arms=(arm,)):
-                if family.name == "first_passing":
+                if family.follows(FIRST_PASSING):
                     yield from (family.with_n(n) for n in (1, 2, 4))
 
     def cascade(self, opening: Policy, endings: Iterable[Policy]) -> Iterator[Policy]:

@@ -16,6 +16,7 @@ from runoff_replay.deciding.worst_loss import worst_losses
 from runoff_replay.engine.latency import at_own_fan_out
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.rules.best_of import FIRST
 from runoff_replay.stats.intervals import error_bound
 from runoff_replay.stats.ladder import expected_bound, rungs
 from runoff_replay.trials.trials import Trial, trials
@@ -59,7 +60,7 @@ class Search:
 
         self.baselines, self.arms, self.baseline = baselines, baselines.arms, baselines.policy
         self._possible = list(self._trials(baselines.possible, timed=False))
-        self.single = Policy("first", 1, arms=self.baseline.arms)
+        self.single = Policy(FIRST, 1, arms=self.baseline.arms)
         self._worst_losses = [worst_losses(contenders.whole, one) for one in baselines.possible]
 
         policies = [self.single, *self.arms]
@@ -155,9 +156,9 @@ class Search:
         if self.baseline == self.single:
             endings.insert(0, self.baseline)
         for policy in self.arms[:_MOST_ENDING_ARMS]:
-            endings.append(Policy("first", 1, arms=policy.arms))
+            endings.append(Policy(FIRST, 1, arms=policy.arms))
 
-        singles = [entry for entry in on_one_arm if entry.policy.name == "first"]
+        singles = [entry for entry in on_one_arm if entry.policy.follows(FIRST)]
         singles.sort(key=lambda entry: entry.cost)
         cascades: list[Policy] = []
         for opening in contenders.openings([entry.policy.arms[0] for entry in singles]):

@@ -23,6 +23,8 @@ from runoff_replay.engine.orders import orders
 from runoff_replay.engine.running_tally import running_tally
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
+from runoff_replay.policies.rules.best_of import FIRST, PROXY
+from runoff_replay.policies.rules.votes import VOTE
 
 _EVEN_SPLITS: Final = (2, 3, 4, 6)  # Among so many answers. Many pairs are tried too.
 _LARGEST_N: Final = 1024  # The work grows with the square of the baseline's n.
@@ -50,10 +52,10 @@ class WorstLosses(ABC):
         if policy.arms != baseline.arms or policy.n > baseline.n or not draws_in_order:
             return 1
         # A contender stops only at the top score, after which no candidate could win.
-        if baseline.name == policy.name == "proxy" and policy.score == baseline.score:
+        if baseline.follows(PROXY) and policy.follows(PROXY) and policy.score == baseline.score:
             return 1 - policy.n / baseline.n  # The chance that the best one is not drawn.
-        counts_votes = policy.name in ("first", "vote") or policy.definition.lacks is not None
-        if baseline.name != "vote" or baseline.n > _LARGEST_N or not counts_votes:
+        counts_votes = policy.follows(FIRST) or policy.definition.counts_votes
+        if not baseline.follows(VOTE) or baseline.n > _LARGEST_N or not counts_votes:
             return 1
         family = policy.name, *policy.parameters.values()
         if family not in self._by_n:

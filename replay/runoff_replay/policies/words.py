@@ -27,7 +27,6 @@ class Words:
         family: What a chart's legend calls it, such as "majority vote".
         known_as: The name of its figure in papers, such as "maj@n".
         noun: What stands for a policy within a sentence, such as "a vote of {n}".
-        again: How a sentence refers back to such a policy, such as "that vote".
         glossary: A sentence for readers who meet its parameter.
         asks: What a stage does, where "Draw 8 answers and" would be a poor start. Else None.
     """
@@ -35,7 +34,6 @@ class Words:
     family: str = ""
     known_as: str = ""
     noun: str = ""
-    again: str = ""
     glossary: str = ""
     asks: Callable[[Asking], str | None] | None = None
 

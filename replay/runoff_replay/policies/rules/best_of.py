@@ -26,9 +26,7 @@ FIRST: Final = Rule(
     fewest=1,
     keeps_highest=True,
     says="keep it",
-    words=Words(
-        family="single answer", noun="a single answer", again="that answer", asks=_ask_once
-    ),
+    words=Words(family="single answer", noun="a single answer", asks=_ask_once),
 )
 
 
@@ -87,12 +85,7 @@ PROXY: Final = Rule(
     variant=("stop_at", _PROXY_UNTIL),
     keeps_highest=True,
     says="keep the one with the highest {score}",
-    words=Words(
-        family="best-of-n",
-        known_as="best-of-n",
-        noun="the best of {n} by {score}",
-        again="that best-of-N",
-    ),
+    words=Words(family="best-of-n", known_as="best-of-n", noun="the best of {n} by {score}"),
     explain=explain_scores,
 )
 

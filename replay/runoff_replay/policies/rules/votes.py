@@ -89,7 +89,7 @@ VOTE: Final = Rule(
     needs_answer=True,
     counts_votes=True,
     says="keep the most common answer",
-    words=Words(family="majority vote", known_as="maj@n", noun="a vote of {n}", again="that vote"),
+    words=Words(family="majority vote", known_as="maj@n", noun="a vote of {n}"),
     explain=explain_vote,
 )
 
@@ -121,9 +121,7 @@ WEIGHTED_VOTE: Final = Rule(
     needs_answer=True,
     adds_scores=True,
     says="take a vote weighted by {score}",
-    words=Words(
-        family="weighted vote", noun="a vote of {n} weighted by {score}", again="that vote"
-    ),
+    words=Words(family="weighted vote", noun="a vote of {n} weighted by {score}"),
     explain=_explain_weights,
 )
 
