@@ -15,6 +15,8 @@ from runoff_accounting.money import quotient
 from runoff_replay.comparing.gate import Allowance, Bounds, Loss, percent_change
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.policy_file import PolicyFile
+from runoff_replay.policies.rule import RESERVED
+from runoff_replay.policies.rules import PARAMETERS
 from runoff_replay.stats.intervals import (
     difference_interval,
     in_percent,
@@ -190,8 +192,8 @@ def baseline_of(file: PolicyFile) -> Policy | None:
     frozen = file.evidence.get("baseline")
     if not isinstance(frozen, dict):
         return None
-    settings = {key: value for key, value in frozen.items() if key not in ("calibration", "test")}
-    settings["rule"] = settings.pop("policy", None)
+    settings = {key: frozen[key] for key in frozen if key in RESERVED or key in PARAMETERS}
+    settings["rule"] = frozen.get("policy")
     return parse_policy(encode(settings), f"{file.place}, its baseline")
 
 

@@ -42,7 +42,7 @@ class Spending:
     by_task: Spend  # [task]: every call that it made to answer, whichever policy would need it.
     other_calls: int  # Neither generation nor verification, so no policy's.
     unpriced_models: tuple[str, ...]
-    has_shared_replies: bool
+    most_choices: int  # That one recorded reply had.
     copies: int  # Replies that came from a local cache.
 
     def parts(self, score: str | None) -> dict[str | None, Spend]:
@@ -70,12 +70,13 @@ class Spending:
                 self.copies,
                 fix="Record again with the cache off.",
             )
-        if self.has_shared_replies:
+        if self.most_choices > 1:
             said = (
-                "The choices of one reply are assumed to share its output equally, and the first "
-                "pays for the prompt. A live policy shares a prompt only if it has `choices`."
+                f"Replies had up to {self.most_choices:,} choices. The first pays for the prompt, "
+                "and all are assumed to share the output equally."
             )
-            yield note("shared_replies", said)
+            fix = f"`choices={self.most_choices}` costs each policy as it would run live."
+            yield note("shared_replies", said, fix=fix)
         if self.other_calls:
             said = (
                 f"No policy's cost includes the {counted(self.other_calls, 'call')} outside any "
@@ -131,7 +132,7 @@ def spending_of(recording: Recording, tariff: Tariff | None, first_row: Ints) ->
         by_task=by_task,
         other_calls=calls.select((~in_a_step).sum()).item(),
         unpriced_models=unpriced,
-        has_shared_replies=bool(calls["usage_shared"].any()),
+        most_choices=_most_choices(calls),
         copies=copies,
     )
 
@@ -246,6 +247,12 @@ def _verifiers(scores: pl.DataFrame) -> dict[str, pl.Expr]:
         needed[name] |= {verifier, *unnamed} if verifier else set()
     verifier = pl.col("verifier").cast(pl.String).fill_null(DEFAULT_SCORE)
     return {name: verifier.is_in(list(own)) for name, own in needed.items()}
+
+
+def _most_choices(calls: pl.DataFrame) -> int:
+    """The calls must be in the order that `_with_choices_shared` leaves."""
+    runs = calls["usage_shared"].fill_null(False).rle().struct.unnest()
+    return 1 + int(runs.filter("value").select(pl.col("len").max()).item() or 0)
 
 
 def _with_choices_shared(calls: pl.DataFrame, pool: Ints) -> pl.DataFrame:
