@@ -221,6 +221,17 @@ def test_a_requests_span_has_its_real_outcome(upstream, tmp_path, reply, status,
     assert runoff.load(tmp_path / "live").tasks["whole"].all()
 
 
+def test_a_vote_that_was_served_through_an_outage_can_still_be_replayed(upstream, tmp_path):
+    with serving(upstream, n=8, record=tmp_path / "live") as served:
+        assert served.chat().status_code == 200
+        upstream.script = lambda body: DOWN
+        eventually(lambda: served.chat().headers["x-runoff-draws"] == "0")
+        eventually(lambda: served.chat().headers["x-runoff-draws"] == "1")
+
+    assert max(row.n for row in runoff.replay(tmp_path / "live").records) == 8
+    assert sum("status" not in span for span in root_spans(tmp_path / "live")) == 1
+
+
 def test_half_a_body_does_not_keep_the_server_from_stopping(upstream):
     with socket.socket() as connection:
         with serving(upstream, n=1) as served:

@@ -51,13 +51,19 @@ class _HttpTask(ServedTask):
 
     def end(self, outcome: Outcome, end_ns: int | None = None) -> None:
         self.attributes |= _HTTP
-        if served := self.served:
-            self.attributes["http.response.status_code"] = served.status
+        served, status = self.served, None
+        if served:
+            status = served.status
             if served.has_failed:
-                outcome, self.error = Outcome.FAILED, f"the client got HTTP {served.status}"
-                self.attributes["error.type"] = str(served.status)
+                outcome = Outcome.FAILED
         elif outcome is Outcome.FAILED:
-            self.attributes |= {"http.response.status_code": 500, "error.type": "500"}
+            status = 500
+        if status:
+            self.attributes["http.response.status_code"] = status
+        if outcome is Outcome.FAILED:
+            self.attributes["error.type"], self.error = str(status), f"the client got HTTP {status}"
+        if self.is_pool and served and self.followed.launched < self.job.n:
+            outcome = Outcome.CANCELLED  # An outage or the budget cut its pool short, as in a run.
         super().end(outcome, end_ns)
 
 
