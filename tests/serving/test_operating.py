@@ -183,6 +183,23 @@ def test_each_outage_is_logged_with_its_times_and_the_server_is_not_ready_in_it(
     assert sum(event["event"] == "request failed" for event in log) == 10  # Of dozens.
 
 
+def test_a_server_whose_key_is_refused_is_not_ready(upstream):
+    upstream.script = lambda body: Reply(status=401)
+    with serving(upstream, n=1) as served:
+        statuses = [(served.chat().status_code, served.get("/ready").status_code) for _ in range(8)]
+        upstream.script = lambda body: Reply()
+        assert (served.chat().status_code, served.get("/ready").status_code) == (200, 200)
+    assert statuses == [(502, 200)] * 7 + [(502, 503)]
+
+
+def test_votes_of_different_sizes_are_told_apart_in_one_folder(upstream, tmp_path, cli):
+    for how in ({"n": 2}, {"n": 3}):
+        with serving(upstream, record=tmp_path / "live", **how) as served:
+            served.chat()
+    rows = cli("account", "live", "--by", "policy", "--json").json["by_value"]
+    assert {row["by"]: row["output_tokens"] for row in rows} == {"vote:n=2": 10, "vote:n=3": 15}
+
+
 def test_the_text_log_has_times_too(upstream, capfd):
     upstream.script = lambda body: DOWN
     with serving(upstream, n=1) as served:

@@ -128,7 +128,7 @@ class ServedTask(TaskSpan):
 
     followed: Followed
     kind = SpanKind.INTERNAL
-    is_pool = False  # It is recorded without its policy, so that any other can be replayed.
+    is_pool = False  # Its policy is recorded only as metadata, so that others can be replayed.
 
     def __init__(self, recorder: Recorder, job: Job, remote: SpanContext | None) -> None:
         super().__init__(recorder, job.task, remote=remote, kind=self.kind)
@@ -168,6 +168,7 @@ class ServedTask(TaskSpan):
         finally:
             if self.is_pool:
                 self.attributes.pop(v.POLICY, None)
+                self.attributes[v.METADATA] = msgspec.json.encode({"policy": str(policy)}).decode()
             self.end(outcome, end_ns)
         return answer
 

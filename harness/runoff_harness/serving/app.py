@@ -142,6 +142,9 @@ class App:
             self._log.warning("the server's settings failed a request", error=str(error))
         except* ClientDisconnect:
             pass
+        except* Exception as errors:
+            error = ApiError(500, "The server met a bug. Its log has the details.", "server_error")
+            self._log.warning("a request met a bug", exc_info=first_leaf(errors))
         if not has_responded:
             await respond(Served(error))
 
@@ -161,10 +164,9 @@ class App:
         draws = answer.launched if answer else None
         # An upstream's own codes are passed on, but a metric can have only so many labels.
         own_code = None if answer and status < 429 and code != ABSTAINED else code
+        is_down = served.upstream_is_down
         self._monitor.note(
-            Responded(
-                status, own_code, duration_s, draws, served.abstained, served.upstream_is_down
-            )
+            Responded(status, own_code, duration_s, draws, served.abstained, is_down)
         )
         if status == 200 and not self._log.verbose:
             return

@@ -20,6 +20,7 @@ from runoff_traces.format import vocabulary as v
 
 # A load balancer sends nothing to a server that is not ready, so nothing would try the upstream.
 _TRY_AGAIN_S: Final = 30
+_FAILURES_IN_A_ROW: Final = 8  # A refused key or a silent upstream is no outage, but fails all.
 _LAST_EXPORT_MS: Final = 3000
 # The GenAI conventions' boundaries. Theirs for time end at 82 s, which a reasoning model passes.
 _SECONDS: Final = [0.01 * 2**power for power in range(17)]
@@ -32,7 +33,8 @@ class Monitor:
         self._prometheus_text = prometheus_text
         self._loads: dict[int, Load] = {}
         self._cost_usd = Decimal(0)
-        self._down_at = -math.inf
+        self._failures_in_a_row, self._failed_at = 0, -math.inf
+        self._is_upstream_down = False
 
         def histogram(name: str, unit: str, about: str, boundaries: Sequence[float]) -> Any:
             return meter.create_histogram(
@@ -117,17 +119,22 @@ class Monitor:
             self._draws.record(response.draws)
         if response.abstained:
             self._abstentions.add(1)
-        if response.upstream_is_down:
-            self._down_at = time.monotonic()
-        elif response.status == 200 or response.abstained:
-            self._down_at = -math.inf
+        if response.status == 200 or response.abstained:
+            self._failures_in_a_row, self._is_upstream_down = 0, False
+        elif response.status >= 500 or response.error_code == "upstream_rate_limit":
+            self._failures_in_a_row += 1
+            self._is_upstream_down |= response.upstream_is_down
+            self._failed_at = time.monotonic()
 
     def _why_not_ready(self) -> str:
         loads = list(self._loads.values())
         if loads and not any(load.can_pay for load in loads):
             return "budget_spent"
-        if time.monotonic() - self._down_at < _TRY_AGAIN_S:
-            return "upstream_down"
+        if time.monotonic() - self._failed_at < _TRY_AGAIN_S:
+            if self._is_upstream_down:
+                return "upstream_down"
+            if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+                return "requests_failing"
         return ""
 
     def _sum(self, field: str) -> Any:
