@@ -6,13 +6,13 @@ from typing import Annotated, Final, NamedTuple
 import msgspec
 import polars as pl
 
+from runoff_accounting.ceilings import SIDES, dearest_of_role, largest_counts, with_ceilings
 from runoff_accounting.prices import ModelRates, Tariff
 from runoff_accounting.rates import FEES, TOKEN_RATES, RateCard, charge
 from runoff_traces.base.documents import decode
 from runoff_traces.base.errors import InputError
-from runoff_traces.format.service_tiers import DEARER_TIERS
 from runoff_traces.format.vocabulary import MAX_TOKENS, USAGE_OTHER
-from runoff_traces.tables.schema import EXTRA_COLUMNS, IS_FREE, MONEY, TOKEN_COLUMNS
+from runoff_traces.tables.schema import EXTRA_COLUMNS, MONEY, TOKEN_COLUMNS
 from runoff_traces.usage.figures import OTHER
 
 # Two of the things that `missing_rate` may name.
@@ -21,8 +21,6 @@ RATE_OF_OTHER: Final = "a rate for the count"
 
 _PRICED_BY: Final = ("priced_as", "requested_model", "priced_tier", "period")
 _MAY_LACK_RATES: Final = ("priced_tier", "other_lacking", "surcharged")
-_SIDES: Final = ("input_tokens", "output_tokens")
-_MODEL: Final = pl.coalesce("requested_model", "model")
 _UNITS: Final = pl.Int128()
 _ZERO: Final = pl.lit(0, _UNITS)
 _NOTHING: Final = pl.lit(None, pl.String)
@@ -47,22 +45,6 @@ def other_counts(text: str) -> dict[str, int]:
     return decode(text.encode(), dict[str, _Count], f"the attribute {USAGE_OTHER}")
 
 
-def largest_counts(calls: pl.DataFrame) -> pl.DataFrame:
-    """The largest known counts of each role and model; under a null model, of the whole role."""
-    if calls["usage_known"].all():
-        calls = calls.clear()
-    largest = pl.col(_SIDES + EXTRA_COLUMNS).max().name.prefix("like_")
-    tier = pl.col("service_tier").cast(pl.String)
-    dearer_tier = tier.filter(tier.is_in(DEARER_TIERS)).max().alias("like_tier")
-    known = calls.lazy().filter(pl.col("usage_known") & ~IS_FREE)
-    by_model = (
-        known.group_by("role", like=_MODEL)
-        .agg(largest, dearer_tier, like_named=pl.col("model").cast(pl.String).max())
-        .drop_nulls("like")
-    )
-    return pl.concat([by_model, known.group_by("role").agg(largest)], how="diagonal").collect()
-
-
 def priced(
     calls: pl.DataFrame, tariff: Tariff | None, like: pl.DataFrame | None = None
 ) -> pl.DataFrame:
@@ -82,7 +64,7 @@ def priced(
     like = largest_counts(calls) if like is None else like
     extras = [name for name in EXTRA_COLUMNS if calls[name].count() or like[f"like_{name}"].count()]
     period = pl.coalesce(pl.col("price_file", "day").cast(pl.String))
-    calls = _with_ceilings(calls, like, extras).with_columns(
+    calls = with_ceilings(calls, like, extras).with_columns(
         period=period if tariff and tariff.periods else _NOTHING
     )
     rates = _RatesByCall(calls, tariff)
@@ -91,7 +73,7 @@ def priced(
         calls = _with_stated(calls, tariff)
     if calls["cost_known"].all():
         return calls.with_columns(bound_units="known_units")
-    bound = _bound(rates, extras, list(_dearest_of_role(like, tariff)))
+    bound = _bound(rates, extras, list(dearest_of_role(like, tariff)))
     return calls.with_columns(
         bound_units=pl.when("cost_known").then("known_units").otherwise(bound),
         bound_assumed=pl.col("bound_assumed") & ~pl.col("cost_known"),
@@ -255,7 +237,7 @@ def _with_stated(calls: pl.DataFrame, tariff: Tariff) -> pl.DataFrame:
 def _bound(rates: _RatesByCall, extras: Sequence[str], of_role: Sequence[pl.Expr]) -> pl.Expr:
     """The most that a call can have cost. It is null where a missing rate leaves that open."""
     used, most = _used(extras), _counts(extras, "most_")
-    most |= {side: pl.col(f"most_{side}").cast(_UNITS) for side in _SIDES}
+    most |= {side: pl.col(f"most_{side}").cast(_UNITS) for side in SIDES}
     costs = [pl.lit(None, _UNITS), *of_role]
     is_bounded = rates.is_ceiling & ~pl.col("surcharged").fill_null(False)
     is_bounded &= pl.col("other_lacking").is_null()
@@ -268,61 +250,6 @@ def _bound(rates: _RatesByCall, extras: Sequence[str], of_role: Sequence[pl.Expr
         costs.append(pl.when(may_reach).then(cost))
         is_bounded &= ~may_reach | pl.coalesce(_NOTHING, *level.lacking(most)).is_null()
     return pl.when(is_bounded).then(pl.max_horizontal(costs) + pl.col("other_units"))
-
-
-def _with_ceilings(calls: pl.DataFrame, like: pl.DataFrame, extras: Sequence[str]) -> pl.DataFrame:
-    if calls["usage_known"].all():
-        return calls.with_columns(
-            pl.col([*_SIDES, *extras]).name.prefix("most_"),
-            bound_assumed=False,
-            priced_as="model",
-            priced_tier="service_tier",
-        )
-
-    def most(count: str, ceiling: pl.Expr) -> pl.Expr:
-        return (
-            pl.when("usage_known")
-            .then(count)
-            .when(ceiling.is_not_null())
-            .then(pl.max_horizontal(ceiling, count))
-            .alias(f"most_{count}")
-        )
-
-    is_unknown = ~pl.col("usage_known")
-    is_limited = pl.all_horizontal(pl.col(f"max_{side}").is_not_null() for side in _SIDES)
-    # A call that got no reply would have been answered as the others were.
-    like_model = pl.when(is_unknown & (pl.col("model") == pl.col("requested_model"))).then(
-        pl.col("like_named").cast(pl.Categorical)
-    )
-    like_tier = pl.when(is_unknown).then(pl.col("like_tier").cast(pl.Categorical))
-    return (
-        calls.with_columns(like=_MODEL)
-        .join(like, on=["role", "like"], how="left", nulls_equal=True, maintain_order="left")
-        .with_columns(most(side, pl.coalesce(f"max_{side}", f"like_{side}")) for side in _SIDES)
-        .with_columns(most(name, pl.col(f"like_{name}")) for name in extras)
-        .with_columns(
-            bound_assumed=is_unknown & ~is_limited,
-            priced_as=pl.coalesce(like_model, "model"),
-            priced_tier=pl.coalesce("service_tier", like_tier),
-        )
-        .drop(pl.selectors.starts_with("like"))
-    )
-
-
-def _dearest_of_role(like: pl.DataFrame, tariff: Tariff | None) -> Iterator[pl.Expr]:
-    """A call that failed before it named a model may have been to any that its role used."""
-    if tariff is None:
-        return
-    for row in like.drop_nulls("like").iter_rows(named=True):
-        units = tariff.worst_case_units(
-            row["like_named"],
-            row["like"],
-            input_tokens=row["like_input_tokens"],
-            output_tokens=row["like_output_tokens"],
-            service_tier=row["like_tier"],
-        )
-        is_alike = _MODEL.is_null() & pl.col("role").eq_missing(row["role"])
-        yield pl.when(is_alike).then(pl.lit(units, _UNITS))
 
 
 def _refuse_overflow(calls: pl.DataFrame, schedules: Sequence[ModelRates]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Final, cast
 import msgspec
 import polars as pl
 
-from runoff_accounting.costs import largest_counts
+from runoff_accounting.ceilings import largest_counts
 from runoff_accounting.prices import Prices, Tariff
 from runoff_accounting.steps import BY_STEP, step_of_call, with_tools
 from runoff_accounting.sums import (

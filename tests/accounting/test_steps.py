@@ -2,10 +2,13 @@
 
 import json
 import time
+from collections import Counter
 from decimal import Decimal
 
 import httpx2
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from opentelemetry import trace
 
 import runoff
@@ -47,6 +50,31 @@ def test_each_librarys_tool_spans_are_read(tmp_path, attributes, name):
         ("m", "model", 2, 38),
         ("(between calls)", "other", 0, 2),
     ]
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.sampled_from("ab"), st.integers(1, 9)), max_size=3),
+        min_size=1,
+        max_size=4,
+    )
+)
+@settings(max_examples=15)
+def test_each_use_of_a_tool_counts_once_among_agents_that_run_together(tmp_path_factory, agents):
+    root = span(None, 0, 100)
+    spans, expected = [root], Counter()
+    for uses in agents:
+        spans.append(own := span(root, 0, 100))
+        spans.append(span(own, 90, 91, usage(9, 1)))
+        for turn, (name, ms) in enumerate(uses):
+            spans.append(span(own, turn * 20, turn * 20 + 5, usage(9, 1)))
+            spans.append(span(own, turn * 20 + 5, turn * 20 + 5 + ms, {"tool.name": name}))
+            expected.update({(name, "uses"): 1, (name, "ms"): ms})
+    rows = steps(write(tmp_path_factory.mktemp("agents"), spans))
+    found = Counter()
+    for name, _, count, ms in (row for row in rows if row[1] == "tool"):
+        found.update({(name, "uses"): count, (name, "ms"): ms})
+    assert found == expected
 
 
 def test_nothing_inside_a_tool_is_timed_twice(tmp_path):

@@ -287,3 +287,29 @@ def test_only_the_newest_try_at_a_task_is_read(tmp_path):
     try_on(2, samples=4)
     recording = runoff.load(tmp_path)
     assert (recording.candidates.height, recording.origin.not_replayable) == (4, None)
+
+
+def test_an_agents_tools_are_timed(tmp_path):
+    from inspect_ai import Task
+    from inspect_ai.dataset import Sample
+    from inspect_ai.model import ModelOutput, ModelUsage, get_model
+    from inspect_ai.solver import generate, use_tools
+    from inspect_ai.tool import tool
+
+    @tool
+    def search():
+        async def execute():
+            """Look it up."""
+            time.sleep(0.2)
+            return "9"
+
+        return execute
+
+    outputs = [ModelOutput.for_tool_call("m", "search", {}), ModelOutput.from_content("m", "9")]
+    for output in outputs:
+        output.usage = ModelUsage(input_tokens=10, output_tokens=5, total_tokens=15)
+    agent = Task([Sample("4 + 5?")], solver=[use_tools(search()), generate()])
+    log = logged(tmp_path, agent, get_model("mockllm/model", custom_outputs=outputs, memoize=False))
+    steps = runoff.account(log, by="step").by_value.filter(kind="tool")
+    [(name, calls, summed_ms)] = steps.select("by", "call_count", "summed_ms").rows()
+    assert (name, calls, summed_ms >= 200) == ("search", 1, True)

@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from runoff_accounting.costs import copies_as_unknown, largest_counts, priced
+from runoff_accounting.ceilings import largest_counts
+from runoff_accounting.costs import copies_as_unknown, priced
 from runoff_accounting.money import quotient
 from runoff_accounting.prices import Tariff
 from runoff_replay.arrays import Flags, Ints

@@ -40,8 +40,12 @@ def with_tool_spans(calls: pl.DataFrame, spans: pl.DataFrame, tree: Tree) -> pl.
     # The span of a call whose usage was only reported covers its whole attempt, tools and all.
     host = calls.select("start_ns", "end_ns")[tools["call"].fill_null(0)]
     is_within = (pl.col("start_ns") >= host["start_ns"]) & (pl.col("end_ns") <= host["end_ns"])
-    listed = pl.struct("name", "ms", within=is_within).struct.json_encode().str.join(",")
-    by_call = tools.group_by("call").agg(tool_spans=pl.format("[{}]", listed))
+    listed = pl.struct("name", "ms", "within").struct.json_encode().str.join(",")
+    by_call = (
+        tools.with_columns(within=is_within)
+        .group_by("call")
+        .agg(tool_spans=pl.format("[{}]", listed))
+    )
     return calls.join(by_call, on="call", how="left", maintain_order="left").drop("call")
 
 
