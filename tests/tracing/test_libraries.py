@@ -76,6 +76,13 @@ def test_one_backend_counts_each_request_once_and_keeps_its_prompt(traced):
     assert "task copied" in [span.name for span in traced.spans]
 
 
+def test_the_backends_file_and_the_folders_account_each_request_once(traced):
+    collected = traced.backend.save(traced.folder / "collected.jsonl")
+    for sources in ([collected], [collected, *(traced.folder / way for way in RECORDED)]):
+        totals = runoff.account(sources).totals
+        assert (totals.call_count, totals.input_tokens) == (2 * len(WAYS), 20 * len(WAYS))
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_a_sampler_that_drops_everything_still_does_and_the_run_lacks_nothing(library, tmp_path):
     dropped = run_program(library, 0, tmp_path)

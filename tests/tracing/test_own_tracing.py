@@ -233,3 +233,16 @@ def test_tokens_that_the_program_sends_are_not_sent_again_but_read_back_from_the
     assert not any(span.input_tokens for span in shown(backend))
     calls = runoff.load(backend.save(folder.with_name("back.jsonl"))).calls
     assert calls.select("model", "input_tokens", "output_tokens").rows() == [("m", 100, 20)]
+
+
+def test_a_joined_trace_and_its_run_folder_are_one_run_when_read_together(folder):
+    provider, file = TracerProvider(), folder.with_name("application.jsonl")
+    provider.add_span_processor(SimpleSpanProcessor(runoff.exporters.FileSpanExporter(file)))
+    with runoff.record(folder, tracer_provider=provider), runoff.task("q1"):
+        with runoff.generation(0) as call:
+            call.usage(input_tokens=100, output_tokens=20)
+            provider.get_tracer("library").start_span("chat", attributes=USAGE).end()
+
+    for sources in ([file], [folder], [file, folder]):
+        calls = runoff.load(sources).calls
+        assert calls.select("task_id", "input_tokens").rows() == [("q1", 100)]

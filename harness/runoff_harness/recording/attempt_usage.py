@@ -21,6 +21,7 @@ from runoff_harness.recording.request_spans import (
 )
 from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.task_span import TaskSpan
+from runoff_harness.recording.tracing import name_twins
 from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.model_calls import ModelCall, priced, reported_calls, total, watched_calls
 from runoff_traces.format import vocabulary as v
@@ -87,7 +88,14 @@ def report_usage(
 ) -> list[ModelCall]:
     """Add its one call to the attempt's attributes, or write a child span for each of several."""
     report = _report_watched if result.call.requests else _report_unwatched
-    return report(attempt, result, attributes, end_ns)
+    calls = report(attempt, result, attributes, end_ns)
+    if children := attempt.children:
+        is_told = not result.call.requests and v.INPUT_TOKENS in attributes
+        name_twins(
+            attributes,
+            (c.span for c in children if c.repeated or (is_told and shows_tokens(c.span))),
+        )
+    return calls
 
 
 def _report_watched(

@@ -14,8 +14,8 @@ from runoff_harness.recording.library_spans import (
     shows_tokens,
     usage_of,
 )
-from runoff_harness.recording.providers import SystemIds, private_provider
-from runoff_harness.recording.scope import LENT, Child, current_scope
+from runoff_harness.recording.providers import LENT, SystemIds, private_provider
+from runoff_harness.recording.scope import Child, current_scope
 from runoff_harness.usage.request import Request
 from runoff_traces.format import vocabulary as v
 from runoff_traces.usage.counts import Usage

@@ -2,6 +2,7 @@
 
 import copy
 import os
+from typing import Final
 
 from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
@@ -10,6 +11,8 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator, RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
 from runoff_exporters.spans import SCOPE
+
+LENT: Final = Resource({})  # That of the provider which we lend to a program that has none.
 
 
 class SystemIds(IdGenerator):

@@ -10,7 +10,7 @@ from opentelemetry.trace import SpanKind
 from runoff_exporters import genai
 from runoff_harness.recording.library_spans import shows_tokens
 from runoff_harness.recording.recorder import Recorder
-from runoff_harness.recording.tracing import OpenSpan
+from runoff_harness.recording.tracing import OpenSpan, name_twins
 from runoff_harness.redaction import Privacy
 from runoff_harness.usage.model_calls import ModelCall, calls_of_request
 from runoff_harness.usage.request import Request, Sender
@@ -54,6 +54,7 @@ def call_attributes(call: ModelCall, privacy: Privacy) -> dict[str, Any]:
             attributes |= genai.messages(genai.prompt_of(request.body), None, None)
     if shows_tokens(request.span):
         attributes[v.SHOWN_ELSEWHERE] = True
+        name_twins(attributes, [request.span])
     return attributes
 
 

@@ -9,15 +9,14 @@ from typing import Any, Final
 
 from opentelemetry import context as otel
 from opentelemetry import trace
-from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from runoff_harness.recording.providers import LENT
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.tracing import OpenSpan
 from runoff_harness.usage.request import Sender
 
-LENT: Final = Resource({})  # That of the provider which we lend to a program that has none.
 _SCOPE: Final = otel.create_key("runoff-scope")
 _PROPAGATOR: Final = TraceContextTextMapPropagator()
 

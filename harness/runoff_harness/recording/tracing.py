@@ -1,5 +1,6 @@
 """Where a recording's spans begin and end: in its own provider, and in one that it has joined."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -12,7 +13,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, SpanContext, SpanKind
 
 from runoff_exporters.jitter import own_jitter
 from runoff_exporters.spans import SCOPE, for_backends, status_of
-from runoff_harness.recording.providers import joined_tracer, private_provider
+from runoff_harness.recording.providers import LENT, joined_tracer, private_provider
 from runoff_harness.recording.span_processor import RecordingProcessor, redacted
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
@@ -41,8 +42,11 @@ class OpenSpan:
             own.end(end_ns)
             return
         [shown] = for_backends(redacted(own, self._privacy))
-        if joined.get_span_context().trace_flags.sampled and v.OPERATION in attributes:
-            own.set_attribute(v.SHOWN_ELSEWHERE, True)
+        if joined.get_span_context().trace_flags.sampled:
+            name_twins(attributes, [joined])
+            if v.OPERATION in attributes:
+                attributes[v.SHOWN_ELSEWHERE] = True
+            own.set_attributes(attributes)
         own.end(end_ns)
         _end_as(joined, shown, end_ns)
 
@@ -104,6 +108,20 @@ class Tracing:
         """The program's processors are flushed, but they are its own to shut down."""
         with self._held:
             self.processor.force_flush()
+
+
+def name_twins(attributes: dict[str, Any], spans: Iterable[Any]) -> None:
+    """Note the program's spans of the same work, so that a reader of both counts it once.
+
+    A span of the provider that we lent is in our own trace, where its parent settles that.
+    """
+    ids = attributes.get(v.ALSO_SENT_AS, "").split()
+    for span in spans:
+        if getattr(span, "resource", None) is not LENT:
+            context = span.get_span_context()
+            ids.append(f"{context.trace_id:032x}-{context.span_id:016x}")
+    if ids:
+        attributes[v.ALSO_SENT_AS] = " ".join(dict.fromkeys(ids))
 
 
 @cache

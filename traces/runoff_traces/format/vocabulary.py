@@ -103,6 +103,7 @@ OUTPUT_TEXT: Final = "runoff.content.output"  # Only with --record-content.
 # So that a backend is shown each request once. The run's file has every span whole.
 SENT_BY_PROGRAM: Final = "runoff.span.sent_by_program"  # A library's span, which we do not send.
 SHOWN_ELSEWHERE: Final = "runoff.usage.shown_elsewhere"  # Another span shows these tokens.
+ALSO_SENT_AS: Final = "runoff.span.also_sent_as"  # The program's spans of it: "TRACE-SPAN ...".
 HIDDEN_PREFIX: Final = "runoff."  # Before the `gen_ai` names of such a span, where it is sent.
 
 # On whichever span reports a model call: an attempt, or its children.

@@ -28,6 +28,7 @@ COLUMNS: Final[dict[str, tuple[str | None, pl.DataType]]] = {
     "task_id": (v.TASK_ID, TEXT),
     "outcome": (v.OUTCOME, pl.Enum(v.Outcome)),
     "untimed": (v.UNTIMED, FLAG),
+    "also_sent_as": (v.ALSO_SENT_AS, TEXT),
     "split": (v.SPLIT, WORD),
     "group": (v.GROUP, TEXT),
     "repeats": (v.REPEATS, TEXT),

@@ -147,8 +147,8 @@ class Flattener:
                 for row in encoded:
                     cells[key][row] = _unquoted(cells[key][row])
         self.unread_usage.update(filter(looks_like_usage, unpack(cells)))
-        if v.FINISH_REASONS in cells:
-            cells[v.FINISH_REASONS] = [_first(reasons) for reasons in cells[v.FINISH_REASONS]]
+        for key in cells.keys() & {v.FINISH_REASONS, v.HIDDEN_PREFIX + v.FINISH_REASONS}:
+            cells[key] = [_first(reasons) for reasons in cells[key]]
 
     def _notice(self, key: str) -> None:
         if key.startswith(v.SCORE_PREFIX):

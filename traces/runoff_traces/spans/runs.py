@@ -35,6 +35,7 @@ from runoff_traces.spans.services import (
     with_tasks_apart,
 )
 from runoff_traces.spans.tabulate import tabulate
+from runoff_traces.spans.twins import without_twins
 from runoff_traces.tables.combine import concatenate
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.schema import Origin, Recording
@@ -56,7 +57,7 @@ def read_runs(
     files = {path: Format.OTLP for folder in folders for path in folder.span_files()} | {**files}
     if executor:  # Its workers may have another working directory.
         files = {path.absolute(): kind for path, kind in files.items()}
-    batches = _batches(files, names, executor)
+    batches = without_twins(_batches(files, names, executor))
 
     keys = frozenset[str]().union(*(batch.keys for batch in batches))
     unread = frozenset[str]().union(*(batch.unread_usage for batch in batches))
