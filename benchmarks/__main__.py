@@ -14,6 +14,7 @@ from benchmarks import (
     commands,
     deciding,
     grading,
+    previous,
     ratio_coverage,
     reading,
     recording,
@@ -28,6 +29,7 @@ from benchmarks import (
 
 ON_REAL_DATA = {
     "running": running.against_peers,
+    "previous": previous.against_the_previous_release,
     "limited": running.on_limited_endpoints,
     "schedules": schedules.against_peers,
     "grading": grading.against_math_verify,

@@ -24,8 +24,7 @@ inputs.write_run(pathlib.Path(sys.argv[1]), inputs.pool_sizes(int(sys.argv[2]), 
 
 def against_the_release(options: Namespace) -> None:
     calls = options.calls // 5
-    source = made(f"source-{RELEASE}", _unpack)
-    python = peer(RELEASE, "--constraint", str(source / "constraints.txt"), str(source))
+    python, source = installed(RELEASE)
 
     def write_run(folder: Path) -> None:
         subprocess.run([python, "-c", _WRITE_RUN, folder, str(calls)], cwd=source, check=True)
@@ -44,8 +43,14 @@ def against_the_release(options: Namespace) -> None:
             row(name, found["today"], found["released"], *ratios(found["today"], found["released"]))
 
 
-def _unpack(folder: Path) -> None:
+def installed(commit: str) -> tuple[Path, Path]:
+    """An interpreter that has the release of this commit, and the folder of its source."""
+    source = made(f"source-{commit}", partial(_unpack, commit))
+    return peer(commit, "--constraint", str(source / "constraints.txt"), str(source)), source
+
+
+def _unpack(commit: str, folder: Path) -> None:
     archive = folder / "source.tar"
     repository = Path(__file__).parents[1]
-    subprocess.run(["git", "archive", "--output", archive, RELEASE], cwd=repository, check=True)
+    subprocess.run(["git", "archive", "--output", archive, commit], cwd=repository, check=True)
     shutil.unpack_archive(archive, folder)
