@@ -181,3 +181,9 @@ def test_a_server_needs_the_budget_for_one_prompt_only(prices, tmp_path):
     assert [choice["index"] for choice in reply.json()["choices"]] == [0]
     assert reply.json()["usage"]["total_tokens"] == PROMPT + 8 * REPLY
     assert runoff.account(tmp_path / "s").totals.known_cost_usd == billed_usd(stub)
+
+
+async def test_the_log_says_when_another_client_cannot_share_a_request(capfd):
+    got = await runoff.answer("vote:n=3,choices=3", lambda task, call: "A", "?")
+
+    assert (got.launched, capfd.readouterr().err.count("needs the built-in client")) == (3, 1)

@@ -119,7 +119,7 @@ async def main():
 anyio.run(main)
 with runoff.record("b"), runoff.task(1), runoff.generation(0) as call:
     call.no_model()
-print(sorted({"polars", "scipy", "numpy", "altair"} & set(sys.modules)))
+print(sorted({"polars", "scipy", "altair"} & set(sys.modules)))
 """
     assert python("-c", script).out == "[]\n"
 

@@ -128,7 +128,9 @@ class Caller:
         attempt = None
         try:
             attempt = _begin(work, ready_ns)
-            attempt.call.observer, attempt.call.sharing = reservation, work.sharing
+            attempt.call.observer = reservation
+            if not self.health[work.kind].failure:  # A probe goes alone.
+                attempt.call.sharing = work.sharing
             tries.began_at = anyio.current_time()
             self._listener.began(attempt)
             failure: Failure | None = CANCELLED

@@ -64,7 +64,7 @@ class Choices:
         """A candidate's generation is over, so nobody is to wait for it."""
         self._expected.discard(number)
         self._place_if_all_have_come()
-        if succeeded and not self._was_used:
+        if succeeded and not (self._was_used or self._expected):
             self._log.warning("`choices` needs the built-in client, so each candidate asks alone")
 
     async def exchange(

@@ -1,14 +1,27 @@
 """The checks that a run makes as its tasks end, so that it stops before the money is spent."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Final
+from collections.abc import Iterable, Mapping
+from typing import Final, NamedTuple
+
+import numpy as np
 
 from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.recording.task_span import as_text
 from runoff_replay.data.symptoms import Tally, symptoms
+from runoff_replay.data.tallying import (
+    Answers,
+    Ended,
+    count_labels,
+    count_losses,
+    count_pools,
+    is_label,
+)
+from runoff_replay.policies.pool import NO_ANSWER
 from runoff_traces.base.findings import MOST_EXAMPLES, Finding, blockers
+from runoff_traces.format.scale import UNIT_SCALE, Scale
 from runoff_traces.format.vocabulary import CUT_OFF
 
 # How many tasks and candidates have to show a symptom before it stops a run. The first tasks to
@@ -22,44 +35,69 @@ _PROOF: Final = {
 }
 _FIRST_TASKS: Final = 50  # A run that was sound for this long is not stopped any more.
 _LONG_OUTPUT: Final = 100  # Characters. Shorter outputs are often the same by chance.
+_ROWS_AT_ONCE: Final = 64
+_MOST_PAIRS: Final = 256  # Of a score and a label, to tell whether the one is the other.
+
+
+class _Row(NamedTuple):
+    succeeded: bool
+    finish_reason: str
+    pool: int
+    code: int
+    quality: float
+    output: float
+    is_long: bool
 
 
 class EarlyChecks:
-    """Counts each task of a run as replay would, and judges the counts by the same rules."""
+    """Hands a run's tasks to the checks that replay makes. `scale` is that of its ratings."""
 
-    def __init__(self, provenance: Mapping[str, object], grading_advice: str | None = None) -> None:
-        self._tally = Tally(grading_advice=grading_advice)
+    def __init__(
+        self,
+        provenance: Mapping[str, object],
+        scale: Scale | None = None,
+        grading_advice: str | None = None,
+    ) -> None:
+        self._tally, self._scale = Tally(grading_advice=grading_advice), scale or UNIT_SCALE
         self._tasks = 0
         # An eval file may mean to vote on nothing, as for code, and to be scored afterwards.
         self._votes = "extract" in provenance
-        self._score_values: dict[str, dict[bool, set[float]]] = {}
+        self._rows: list[_Row] = []  # Those that are still to be counted.
+        self._pool_tasks: list[str] = []  # The task of each of their pools.
+        self._scored: dict[str, set[tuple[float, float]]] = defaultdict(set)
 
     def add(
         self, task_id: str, candidates: Iterable[Candidate], labels: Mapping[str, float] | None
     ) -> Finding | None:
-        """Count a task that has ended. Returns the reason to stop the run, if there is one."""
-        pools: dict[str | None, list[Candidate]] = defaultdict(list)
-        labels = labels or {}
+        """Note a task that has ended. Returns the reason to stop the run, if there is one."""
+        pools: dict[str | None, int] = {}
+        codes: dict[str, int] = {}
         for candidate in candidates:
-            if self._count(candidate, labels.get(candidate.id)):
-                pools[candidate.arm].append(candidate)
+            if candidate.generation.succeeded is not None:
+                pool = len(self._pool_tasks) + pools.setdefault(candidate.arm, len(pools))
+                code = codes.setdefault(candidate.key, len(codes)) if candidate.key else NO_ANSWER
+                self._note(candidate, pool, code, (labels or {}).get(candidate.id))
+        self._pool_tasks += [task_id] * len(pools)
         self._tally.has_arms |= len(pools) > 1
-        for pool in pools.values():
-            self._count_pool(task_id, pool, labels)
         self._tasks += 1
-        if self._tasks > _FIRST_TASKS:
-            return None
-        return next(filter(self._is_proven, blockers(self.findings())), None)
+        if self._tasks <= _FIRST_TASKS:
+            self._count()
+            return next(filter(self._is_proven, blockers(symptoms(self._tally))), None)
+        if len(self._rows) >= _ROWS_AT_ONCE:
+            self._count()
+        return None
 
     def findings(self) -> list[Finding]:
+        self._count()
         self._tally.label_copies = [
-            name for name, values in self._score_values.items() if _is_label(values)
+            name for name, pairs in self._scored.items() if is_label(*np.array(list(pairs)).T)
         ]
         return symptoms(self._tally)
 
     @property
     def has_no_answers(self) -> bool:
         """Whether replies came and not one gave an answer, so that the run is of no use."""
+        self._count()
         tally = self._tally
         return not tally.answered and bool(tally.cut_off or tally.unanswered)
 
@@ -77,59 +115,43 @@ class EarlyChecks:
             return self._votes and self._tally.labelled > 0
         return True
 
-    def _count(self, candidate: Candidate, label: float | None) -> bool:
-        """Whether the candidate has an answer."""
-        tally = self._tally
-        if candidate.generation.succeeded is None:
-            return False
-        tally.candidates += 1
-        if not candidate.generation.succeeded:
-            tally.failed += 1
-        elif candidate.finish_reason in CUT_OFF:
-            tally.cut_off[candidate.finish_reason] += 1
-        elif not candidate.key and candidate.output is not None:
+    def _note(self, candidate: Candidate, pool: int, code: int, label: float | None) -> None:
+        tally, quality = self._tally, self._quality(label)
+        text = "" if candidate.output is None else as_text(candidate.output)
+        if candidate.is_verifiable and not candidate.key and candidate.output is not None:
             tally.unanswered += 1
-            tally.empty += not conclusion(as_text(candidate.output)).strip()
+            tally.empty += not conclusion(text).strip()
         tally.has_scores |= bool(candidate.scores)
         if candidate.verification.succeeded:
             tally.verified.update(candidate.scores)
-        if label is not None:
-            tally.labelled += 1
-            tally.correct += bool(label)
-            if isinstance(label, bool):
-                self._count_scores(candidate.scores, label)
-        return bool(candidate.key)
+        for name, score in candidate.scores.items():
+            if score is not None and label is not None and len(self._scored[name]) < _MOST_PAIRS:
+                self._scored[name].add((score, quality))
+        output = math.nan if candidate.output is None else hash(text)
+        succeeded, is_long = bool(candidate.generation.succeeded), len(text) >= _LONG_OUTPUT
+        self._rows.append(
+            _Row(succeeded, candidate.finish_reason or "", pool, code, quality, output, is_long)
+        )
 
-    def _count_scores(self, scores: Mapping[str, float | None], label: bool) -> None:
-        for name, score in scores.items():
-            values = self._score_values.setdefault(name, {True: set(), False: set()})[label]
-            if score is not None and len(values) < 2:
-                values.add(score)
+    def _quality(self, label: float | None) -> float:
+        if label is None:
+            return math.nan
+        if isinstance(label, bool):
+            return float(label)
+        return (label - self._scale.low) / self._scale.width
 
-    def _count_pool(
-        self, task_id: str, pool: Sequence[Candidate], labels: Mapping[str, float]
-    ) -> None:
-        if len(pool) < 2:
+    def _count(self) -> None:
+        if not self._rows:
             return
         tally = self._tally
-        tally.pools += 1
-        keys = {candidate.key for candidate in pool}
-        right = [candidate.key for candidate in pool if labels.get(candidate.id)]
-        wrong = {candidate.key for candidate in pool if labels.get(candidate.id) is False}
-        if len(keys) == len(pool):
-            tally.scattered_pools += 1
-            tally.twice_right_pools += len(right) > 1
-        if len(keys) == 1:
-            tally.unanimous_pools += 1
-            outputs = {as_text(c.output) for c in pool if c.output is not None}
-            tally.varied_pools += len(outputs) > 1
-            tally.copied_pools += len(outputs) == 1 and len(min(outputs)) >= _LONG_OUTPUT
-        if wrong.intersection(right):
-            tally.two_faced_pools += 1
-            if len(tally.two_faced_examples) < MOST_EXAMPLES:
-                tally.two_faced_examples.append(task_id)
-
-
-def _is_label(values: Mapping[bool, set[float]]) -> bool:
-    right, wrong = values[True], values[False]
-    return len(right) == len(wrong) == 1 and min(right) > min(wrong)
+        succeeded, reason, pool, code, quality, output, is_long = map(
+            np.array, zip(*self._rows, strict=True)
+        )
+        cut_off = {cut: reason == cut.value for cut in CUT_OFF}
+        count_losses(tally, Ended(np.ones_like(succeeded), succeeded, cut_off))
+        count_labels(tally, quality)
+        columns = pool, code, quality, output.astype(float), is_long
+        two_faced = count_pools(tally, Answers._make(each[code != NO_ANSWER] for each in columns))
+        examples = tally.two_faced_examples + [self._pool_tasks[pool] for pool in two_faced]
+        tally.two_faced_examples = list(dict.fromkeys(examples))[:MOST_EXAMPLES]
+        self._rows, self._pool_tasks = [], []

@@ -66,7 +66,9 @@ class Scheduler:
         )
         self._breakers = [CircuitBreaker(role, evaluation.expects_failures) for role in Role]
         is_checked = self._purpose != "rescore" and not evaluation.expects_failures
-        self._checks = EarlyChecks(evaluation.provenance) if is_checked else None
+        self._checks = (
+            EarlyChecks(evaluation.provenance, writer.quality_scale) if is_checked else None
+        )
         self._problem: Finding | None = None
 
     async def run(

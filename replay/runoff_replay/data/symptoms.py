@@ -1,8 +1,4 @@
-"""The signs that candidates or labels are not what they claim to be, judged from a few counts.
-
-Replay counts a whole source, and a run counts its first tasks. This module imports no array
-library, so that a run can use it.
-"""
+"""The signs that candidates or labels are not what they claim to be, judged from a few counts."""
 
 from collections import Counter
 from collections.abc import Iterator
