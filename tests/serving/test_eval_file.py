@@ -94,3 +94,9 @@ def test_a_file_that_does_not_fit_is_refused(cli, upstream, tmp_path, code, argu
     where = ["--base-url", upstream.base_url, "--model", "m", *taken]
     done = cli("serve", "eval.py", *where, *arguments.split())
     assert (done.code, message in done.err) == (2, True), done.err
+
+
+def test_functions_cannot_be_sent_to_several_workers(upstream):
+    functions = runoff.Evaluation(extract=lambda output: output)
+    with pytest.raises(runoff.InputError, match="Use one worker, or an eval file"):
+        runoff.serve(functions, n=2, workers=2, base_url=upstream.base_url, model="m", port=0)
