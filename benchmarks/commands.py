@@ -37,6 +37,10 @@ WORK = {
         "replay {table} --policy {cascade} --pools all --output {out}/rows.md",
         "runoff.replay(table, policy=cascade, pools='all').rows",
     ),
+    "replay with choices": Work(
+        "replay {table} --choices 8 --pools all --prices {prices}",
+        "runoff.replay(table, choices=8, pools='all', prices=prices).rows",
+    ),
     "decide among arms and cascades": Work(
         "decide {table} --prices {prices}", "runoff.decide(table, prices=prices)"
     ),

@@ -88,10 +88,10 @@ def _tasks(row: Row) -> str:
 def _best_headline(shown: list[Row], replay: Replay) -> Headline:
     """Over all of the values of `by`, where there are several."""
     policies = list(_grouped(shown, lambda row: row.text).values())
+    if replay.by == "policy" and len(served := _grouped(shown, lambda row: row.by)) > 1:
+        return Headline(f"{len(served):,} policies ran here, each on tasks of its own.")
     if all(row.merit_pct is None for row in shown):
-        if len(policies) > 1:
-            return Headline(f"The cost and time of {len(policies):,} policies, without labels.")
-        return Headline(f"Without labels, on {_all_tasks(shown)}: {rows.policy(shown[0])}.")
+        return Headline(f"Without labels, on {_all_tasks(policies[0])}: {rows.policy(shown[0])}.")
     if replay.agreement_with:
         return _agreement_headline(policies, replay)
     best = max(policies, key=lambda same: _rank(same, replay))

@@ -110,13 +110,20 @@ def test_a_recording_in_which_the_policy_changed_is_read_by_policy(cli, tmp_path
         for policy, requests in (("vote:n=3", 4), (frozen, 6), ("vote:n=3", 1)):
             with serving(stub, policy=policy, record=folder, extract="number") as served:
                 ask(served, requests)
+        with serving(stub, n=2, record=folder, extract="number") as served:
+            ask(served, 2)
 
     done = cli("compare", frozen, folder, "--since", "24h", "--json")
     assert (done.code, done.json["b"]["tasks"], done.json["b"]["text"]) == (0, 6, own)
     ledger = cli("account", folder, "--by", "policy", "--json").json["by_value"]
-    assert {row["by"]: row["call_count"] for row in ledger} == {"vote:n=3": 15, own: 6}
-    rows = runoff.replay(folder, by="policy").records
+    assert {row["by"]: row["call_count"] for row in ledger} == {
+        "vote:n=2": 4,
+        "vote:n=3": 15,
+        own: 6,
+    }
+    rows = runoff.replay(folder, by="policy").records[-3:]
     assert {row.by: (row.tasks, row.mean_candidates) for row in rows} == {
+        "vote:n=2": (2, 2),
         "vote:n=3": (5, 3),
         own: (6, 1),
     }

@@ -12,9 +12,15 @@ from runoff_traces.base.errors import InputError, listed
 from runoff_traces.tables.schema import IS_TASK
 
 
+def by_policy(task_set: TaskSet) -> list[tuple[str | None, TaskSet]]:
+    """The tasks of each live policy, and apart from those, the whole pools that a server drew."""
+    is_live = pl.col("policy").is_not_null()
+    kinds = (task_set.where(~is_live), task_set.where(is_live))
+    return [part for kind in kinds if len(kind) for part in kind.by("policy").items()]
+
+
 def has_several_policies(task_set: TaskSet) -> bool:
-    """A pool that was drawn without a policy counts as one more."""
-    return task_set.tasks["policy"].n_unique() > 1 and len(task_set.by("policy")) > 1
+    return task_set.tasks["policy"].n_unique() > 1 and len(by_policy(task_set)) > 1
 
 
 def run_by(task_set: TaskSet, policy: Policy, rules: Sequence[AnyRule]) -> TaskSet:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ import polars as pl
 
 from runoff_replay.arrays import Flags, Floats, Ints
 from runoff_replay.data.costs import Unit
-from runoff_replay.data.served import has_several_policies
+from runoff_replay.data.served import by_policy, has_several_policies
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.pairing import agreement
 from runoff_replay.engine.performance import Performance
@@ -122,12 +122,8 @@ def replay(
     by: str | None = None,
 ) -> Replay:
     if by in (None, "policy") and has_several_policies(task_set):
-        return _by_policy(
-            {
-                text: replay(own, request, sweep, input_sha256=input_sha256, decisions=decisions)
-                for text, own in task_set.by("policy").items()
-            }
-        )
+        alone = partial(replay, input_sha256=input_sha256, decisions=decisions)
+        return _joined([(text, alone(own, request, sweep)) for text, own in by_policy(task_set)])
     if not (task_set.candidates.has_answers or task_set.ran_live):
         task_set.require_labels()
     task_set = task_set.with_enough(request.largest_n)
@@ -174,19 +170,21 @@ def replay(
     )
 
 
-def _by_policy(replays: Mapping[str | None, Replay]) -> Replay:
+def _joined(replays: Sequence[tuple[str | None, Replay]]) -> Replay:
     """One result from those of each live policy's own tasks."""
-    parts = list(replays.values())
+    parts = [part for _, part in replays]
     rows = [
         (msgspec.structs.replace(row, by=text), part.picks and part.picks[index])
-        for text, part in replays.items()
+        for text, part in replays
         for index, row in enumerate(part.records)
     ]
     rows.sort(key=lambda pair: pair[0].split != Split.CALIBRATION.value)
+    baselines = dict.fromkeys(part.agreement_with for part in parts)
     picks = [picks for _, picks in rows if picks]
     return replace(
         parts[0],
         by="policy",
+        agreement_with=" or ".join(filter(None, baselines)) or None,
         records=[row for row, _ in rows],
         picks=picks if len(picks) == len(rows) else None,
         findings=distinct(finding for part in parts for finding in part.findings),

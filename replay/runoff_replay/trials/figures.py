@@ -60,13 +60,12 @@ def row_of(
     figures: dict[str, Any] = {}
     if task_set.labelled.shows_accuracy:
         figures |= _accuracy(own, performance) | _quality(task_set, own, performance)
-        is_graded = figures["quality_scale"] is not None
-        if not (is_graded or task_set.ran_live) and task_set.supports(policy):
+        if not (own.is_graded or task_set.ran_live) and task_set.supports(policy):
             figures |= _passes(task_set, own, policy)
     if agreement is not None:
         figures["agreement_pct"] = own.percent(agreement)
         figures["agreement_interval_pct"] = own.interval_pct(agreement)
-    right_answers = 0 if figures.get("quality_scale") else figures.get("correct", 0)
+    right_answers = 0 if own.is_graded else figures.get("correct", 0)
     return Row(
         split=split,
         n=policy.n,

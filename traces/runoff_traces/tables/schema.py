@@ -230,22 +230,24 @@ def task_values(recording: Recording, column: str) -> pl.Series:
     """
     tasks = recording.tasks
     known = [name for name in ("split", "group", "policy") if tasks[name].count()]
-    if column == "policy" and column in known:
-        place = f"{recording.origin.name}, in a policy"
-        texts = {one: text_of_json(one, place) for one in tasks["policy"].drop_nulls().unique()}
-        return tasks["policy"].replace_strict(texts, default=None, return_dtype=pl.String)
-    if column in known:
+    if column in known and column != "policy":
         return tasks[column].cast(pl.String)
     parsed = {
         text: decode(text.encode(), dict[str, object], f"{recording.origin.name}, in metadata")
         for text in tasks["metadata"].drop_nulls().unique()
     }
     values = {text: _as_label(fields.get(column)) for text, fields in parsed.items()}
-    if not any(values.values()):
+    if column not in known and not any(values.values()):
         known += sorted({key for fields in parsed.values() for key in fields})
         choices = f"They have {listed(known, 12)}." if known else "They have no metadata."
         raise InputError(f'{recording.origin.name}: no task has "{column}" for `by`. {choices}')
-    return tasks["metadata"].replace_strict(values, return_dtype=pl.String).alias(column)
+    found = tasks["metadata"].replace_strict(values, default=None, return_dtype=pl.String)
+    if column == "policy":  # A server that draws whole pools names its vote in the metadata.
+        place = f"{recording.origin.name}, in a policy"
+        texts = {one: text_of_json(one, place) for one in tasks["policy"].drop_nulls().unique()}
+        live = tasks["policy"].replace_strict(texts, default=None, return_dtype=pl.String)
+        found = found.fill_null(live)
+    return found.alias(column)
 
 
 def _as_label(value: object) -> str | None:
