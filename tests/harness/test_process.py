@@ -80,7 +80,7 @@ EFFECT = re.compile(
 )
 NOTEBOOK_VIEW = "__init__.py", "runoff_traces.base.documents.Result.notebook_view"  # Our own.
 # These have their effects only in a child process that is wholly ours.
-OWN_PROCESSES = {"algebra.py", "workers.py"}
+OWN_PROCESSES = {"algebra.py", "sitecustomize.py", "workers.py"}
 
 
 def effects_in(source):

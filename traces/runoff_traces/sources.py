@@ -16,17 +16,19 @@ from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.files import as_path, identity, is_filled, sha256
 from runoff_traces.base.findings import note, warning
 from runoff_traces.format import run_folder
+from runoff_traces.format.outputs import Output
 from runoff_traces.readers import lab, lab_files
 from runoff_traces.readers.formats import READERS, Format, Kind, expand
 from runoff_traces.readers.labels import read_labels
 from runoff_traces.readers.reader import Reader
 from runoff_traces.readers.task_metadata import with_task_metadata
 from runoff_traces.spans.folders import Folder
+from runoff_traces.spans.found import arrange_folder, arrange_spans
 from runoff_traces.spans.runs import read_runs
 from runoff_traces.tables.assembly import only_tasks, refuse
 from runoff_traces.tables.cache import cached
 from runoff_traces.tables.combine import combine, new_ids
-from runoff_traces.tables.content import Content, output_folders, run_content
+from runoff_traces.tables.content import Content, content_of, output_folders, run_content
 from runoff_traces.tables.mapping import Names
 from runoff_traces.tables.parts import Part
 from runoff_traces.tables.quality import on_scale
@@ -221,27 +223,38 @@ def _runs_in_spans(found: _Found, executor: Executor | None) -> Iterator[_Run]:
         for run in wanted:
             if run not in runs:
                 raise InputError(f"{path}: has no run {run}. Its runs: {listed(runs) or 'none'}.")
-            part = Part(name=f"{path}#{run}", format=SPANS, files=(path,), names=names)
-            yield _of_part(runs[run], part), None
+            yield _of_spans(runs[run], f"{path}#{run}", {path: Format(found.kinds[path])}, names)
 
     runs = read_runs(files, found.folders, names, executor) if files or found.folders else {}
-    homes = {folder.run_id: folder.path for folder in found.folders}
+    homes = {folder.run_id: folder for folder in found.folders}
     for run in dict.fromkeys([*homes, *runs]):  # Folders keep the order that they were given.
-        recording = runs[run]
-        if home := homes.get(run):
-            part = Part(
-                name=str(home),
-                format=RUN_FOLDER,
-                files=(home,),
-                names=names,
-                has_outputs=bool(output_folders(home)),
-            )
-            recording = with_task_metadata(with_regraded_answers(recording, [home]), home)
-            yield _of_part(recording, part), home / run_folder.LABELS
+        if run in homes:
+            yield _of_folder(runs[run], homes[run], names)
         else:
-            name = f"{listed(files, 1)}#{run}"
-            part = Part(name=name, format=SPANS, files=tuple(files), names=names)
-            yield _of_part(recording, part), None
+            yield _of_spans(runs[run], f"{listed(files, 1)}#{run}", files, names)
+
+
+def _of_folder(recording: Recording, folder: Folder, names: Names) -> _Run:
+    home = folder.path
+    recording, texts = arrange_folder(recording, folder, names)
+    part = Part(
+        name=str(home),
+        format=RUN_FOLDER,
+        files=(home,),
+        names=names,
+        has_outputs=bool(output_folders(home)),
+        was_arranged=texts is not None,
+    )
+    recording = with_task_metadata(with_regraded_answers(recording, [home]), home)
+    return _of_part(recording, part), home / run_folder.LABELS
+
+
+def _of_spans(recording: Recording, name: str, files: Mapping[Path, Format], names: Names) -> _Run:
+    recording, texts = arrange_spans(recording, files, names)
+    part = Part(name=name, format=SPANS, files=tuple(files), names=names)
+    if texts is not None:
+        part = replace(part, has_outputs=True, was_arranged=True)
+    return _of_part(recording, part), None
 
 
 def _other_runs(found: _Found) -> Iterator[_Run]:
@@ -262,12 +275,25 @@ def _of_part(recording: Recording, part: Part) -> Recording:
 
 
 def _content(part: Part, task_ids: pl.Series) -> Content:
+    if part.was_arranged:
+        return content_of(_arranged_texts(part), set(task_ids))
     if part.format == RUN_FOLDER:
         return run_content(part.files[0], set(task_ids))
     for reader in READERS:
         if reader.name == part.format:
             return reader.content(part)
     return Content.of()
+
+
+def _arranged_texts(part: Part) -> Iterator[Output]:
+    """A recording holds no texts, so the tasks are found again."""
+    found = _Found.of([str(path) for path in part.files], part.names, None)
+    files = {path: kind for path, kind in found.kinds.items() if isinstance(kind, Format)}
+    for recording in read_runs(files, found.folders, part.names, None).values():
+        if found.folders:
+            yield from arrange_folder(recording, found.folders[0], part.names).texts or ()
+        else:
+            yield from arrange_spans(recording, files, part.names).texts or ()
 
 
 def _with_own_labels(recording: Recording, path: Path, labels: pl.DataFrame) -> Recording:

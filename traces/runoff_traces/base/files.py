@@ -118,8 +118,13 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
-    """Replace a file in one step, so that a failure leaves the earlier one as it was."""
+def write_atomically(
+    path: Path, content: bytes | Iterable[bytes], *, private: bool = False
+) -> None:
+    """Replace a file in one step, so that a failure leaves the earlier one as it was.
+
+    Only its owner may read a `private` one.
+    """
     pieces = [content] if isinstance(content, bytes) else content
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
@@ -129,7 +134,8 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("xb") as file:
+            draft.touch(0o600 if private else 0o666, exist_ok=False)
+            with draft.open("wb") as file:
                 file.writelines(pieces)
                 file.flush()
                 os.fsync(file.fileno())

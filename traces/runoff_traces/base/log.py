@@ -2,21 +2,29 @@
 
 import sys
 from collections import Counter
+from functools import cached_property
 from typing import Any, Final
-
-import structlog
 
 _SHOWN_OF_A_KIND: Final = 3
 
 
 class Log:
-    """Uses the program's structlog set-up. Without one, the first few warnings go to stderr."""
+    """Uses the program's structlog set-up. Without one, the first few warnings go to stderr.
+
+    structlog is imported only to log, since importing it draws from the program's `random`.
+    """
 
     def __init__(self, *, verbose: bool = False) -> None:
-        configured = structlog.is_configured()
-        self.verbose = verbose or configured
+        structlog = sys.modules.get("structlog")
+        self._is_configured: bool = getattr(structlog, "is_configured", bool)()
+        self.verbose = verbose or self._is_configured
         self._shown: Counter[str] = Counter()
-        self._logger = structlog.get_logger("runoff") if configured else _on_stderr()
+
+    @cached_property
+    def _logger(self) -> Any:
+        import structlog
+
+        return structlog.get_logger("runoff") if self._is_configured else _on_stderr()
 
     def debug(self, event: str, **fields: Any) -> None:
         self._logger.debug(event, **fields)
@@ -37,6 +45,8 @@ class _Stderr:
 
 
 def _on_stderr() -> Any:
+    import structlog
+
     renderer = structlog.dev.ConsoleRenderer(
         colors=False, sort_keys=False, repr_native_str=True, pad_event_to=0, pad_level=False
     )

@@ -15,12 +15,12 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache, partial
 from pathlib import Path
 from types import FrameType, ModuleType
-from typing import Any, Final, TextIO
+from typing import Any, Final, NoReturn, TextIO
 from weakref import WeakValueDictionary
 
 if sys.platform != "win32":
@@ -221,6 +221,65 @@ def logging_to(handler: logging.Handler) -> Iterator[None]:
 def printing_to(stream: TextIO) -> AbstractContextManager[object]:
     """Send what users' code prints to a stream, so that stdout holds only a command's result."""
     return redirect_stdout(stream)
+
+
+@contextmanager
+def signals_passed_to(send: Callable[[int], None]) -> Iterator[None]:
+    """Pass on to a child the signals that would end this process, and outlive them.
+
+    A terminal sends Ctrl-C to the child itself, which must not get it twice.
+    """
+
+    def pass_on(number: int, _: FrameType | None) -> None:
+        if signal.Signals(number).name not in ("SIGINT", "SIGQUIT") or not _is_in_foreground():
+            send(number)
+
+    names = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+    with ExitStack() as undo:
+        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+            if _in_main_thread() and signal.getsignal(number) is not signal.SIG_IGN:
+                undo.callback(signal.signal, number, signal.signal(number, pass_on))
+        yield
+
+
+def _is_in_foreground() -> bool:
+    if sys.platform == "win32":
+        return True
+    try:
+        with Path("/dev/tty").open("rb") as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def hook_for_good(
+    modules: Iterable[str],
+    *,
+    on_import: Callable[[str], None],
+    in_fork: Callable[[], None],
+    at_end: Callable[[], None],
+) -> None:
+    """These are never undone. They are only for a process that `runoff record` has started."""
+    import wrapt
+
+    def imported(name: str, _: ModuleType) -> None:
+        on_import(name)
+
+    for name in modules:
+        wrapt.register_post_import_hook(partial(imported, name), name)
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=in_fork)
+    atexit.register(at_end)
+
+
+def exit_as(code: int) -> NoReturn:
+    """End as a child did: with its exit code, or by its signal if the code is negative."""
+    if code < 0:
+        sys.stderr.flush()
+        with suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    sys.exit(code if code >= 0 else 128 - code)
 
 
 def _in_main_thread() -> bool:

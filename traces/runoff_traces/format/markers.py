@@ -23,3 +23,16 @@ class Marker(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     requested_model: str | None = None
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
+
+
+class RequestMarker(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """The marker of a request that `runoff record` saw, whose task is not known yet."""
+
+    trace_id: str
+    span_id: str
+    start_ns: int
+    operation: str
+    request: int = 1
+    requested_model: str | None = None
+    max_input_tokens: int | None = None
+    max_output_tokens: int | None = None

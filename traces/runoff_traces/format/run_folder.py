@@ -23,11 +23,15 @@ ANSWERS: Final = "answers.jsonl"
 POLICIES: Final = "policies.json"
 SOURCES: Final = "sources.json"  # Fingerprints of the files and constants that the eval used.
 PROMPTS: Final = "prompts.json"  # Private, like the outputs.
+STRUCTURE: Final = "structure.json"
+MATCHING: Final = "matching.json"  # Private, and only in a service's folder.
 LOCK: Final = ".lock"
 # The keys of a run's provenance that say how its answers were found and graded.
 METHOD_KEYS: Final = ("extract", "grade", "label_set", "json_field")
 _FIXED_NAMES: Final = (MANIFEST, LABELS, PRICES, OUTPUTS, ANSWERS, POLICIES, SOURCES, PROMPTS)
-_OF_SEGMENT: Final = re.compile(r"spans.*\.jsonl.*|started.*\.jsonl")
+_FOUND_NAMES: Final = (STRUCTURE, MATCHING)
+CAPTURED: Final = "recorded program"  # The kind of a run that `runoff record` made.
+_OF_SEGMENT: Final = re.compile(r"spans.*\.jsonl.*|started.*\.jsonl|requests(-\d+)?\.jsonl")
 
 
 def span_file(folder: Path, segment: int) -> Path:
@@ -38,6 +42,15 @@ def marker_file(folder: Path, segment: int) -> Path:
     return folder / ("started.jsonl" if segment == 1 else f"started-{segment}.jsonl")
 
 
+def request_file(folder: Path, segment: int) -> Path:
+    """The private file of a process that `runoff record` watched."""
+    return folder / ("requests.jsonl" if segment == 1 else f"requests-{segment}.jsonl")
+
+
+def request_files(folder: Path) -> list[Path]:
+    return list(filter(is_run_file, folder.glob("requests*.jsonl")))
+
+
 def belongs_to_run(path: Path) -> bool:
     """Whether a path is one of the files that make up the run in its folder."""
     return (path.parent / MANIFEST).exists() and is_run_file(path)
@@ -45,7 +58,7 @@ def belongs_to_run(path: Path) -> bool:
 
 def is_run_file(path: Path) -> bool:
     """Whether a path has a name that runs use."""
-    return path.name in _FIXED_NAMES or bool(_OF_SEGMENT.fullmatch(path.name))
+    return path.name in _FIXED_NAMES + _FOUND_NAMES or bool(_OF_SEGMENT.fullmatch(path.name))
 
 
 class Label(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):

@@ -144,6 +144,7 @@ def described(
     return replace(
         origin,
         findings=tuple(findings),
+        attributes=keys,
         not_replayable=unmapped
         if recording.candidates.is_empty() and not (folder or found.ours)
         else None,

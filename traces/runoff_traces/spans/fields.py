@@ -8,7 +8,7 @@ import polars as pl
 from runoff_traces.base.documents import by_field
 from runoff_traces.base.errors import InputError
 from runoff_traces.format import vocabulary as v
-from runoff_traces.format.markers import Marker
+from runoff_traces.format.markers import Marker, RequestMarker
 from runoff_traces.format.otlp_json import STATUS_ERROR, Span
 from runoff_traces.spans.columns import COLUMNS, COUNT, FLAG, TEXT, WORD
 from runoff_traces.tables.assembly import refuse
@@ -19,13 +19,13 @@ class Markers(NamedTuple):
 
     run: str
     segment: int
-    lines: list[Marker]
+    lines: Sequence[Marker | RequestMarker]
 
 
 def flatten_markers(place: object, blocks: Sequence[Markers]) -> pl.DataFrame:
     """Start markers as the spans that they would have become, without an end."""
     markers = [marker for block in blocks for marker in block.lines]
-    fields = by_field(markers, Marker)
+    fields = by_field(markers, type(markers[0]))
     requests = pl.Series(fields.pop("request"), dtype=pl.UInt16, strict=False)
     ids = {n: _ids(place, pl.Series(n, fields.pop(f"{n}_id"), TEXT)) for n in ("trace", "span")}
     starts = pl.Series(fields.pop("start_ns"), dtype=pl.Int64, strict=False)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Final, Self
+from typing import Any, Final, Self
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.files import line_blocks, read_bytes
 from runoff_traces.base.findings import Finding, gap, note
 from runoff_traces.format import run_folder, service_folder
-from runoff_traces.format.markers import Marker
+from runoff_traces.format.markers import Marker, RequestMarker
 from runoff_traces.format.run_folder import Manifest, Segment
 from runoff_traces.format.service_folder import Lost
 from runoff_traces.spans.fields import Markers, flatten_markers
@@ -44,11 +44,15 @@ class Home:
     def last_segment(self) -> Segment:
         return self.manifest.segments[-1]
 
+    @property
+    def is_captured(self) -> bool:
+        return self.manifest.kind == run_folder.CAPTURED
+
     def found(self, counts: SegmentCounts, segment: Segment) -> int:
         return counts[self.manifest.run_id, segment.number]
 
     def may_lack_spans(self, counts: SegmentCounts, segment: Segment) -> bool:
-        if self.lost.lines:
+        if self.lost.lines or self.is_captured:  # A program's worker may have been killed unseen.
             return True
         if closing := segment.closing:
             return closing.ended != "finished" or closing.spans != self.found(counts, segment)
@@ -91,7 +95,9 @@ class Folder:
 
     def files(self) -> list[Path]:
         """Every file on which the recording depends."""
-        return [file for home in self.members for file in home.files]
+        files = [file for home in self.members for file in home.files]
+        matching = self.path / run_folder.MATCHING
+        return [*files, matching] if self.is_service and matching.exists() else files
 
     def span_files(self) -> list[Path]:
         return [file for file in self.files() if _SPAN_FILE.fullmatch(file.name)]
@@ -117,7 +123,8 @@ class Folder:
                     continue
                 for line, block in line_blocks(path):
                     if not is_torn(block):  # A torn marker's call was never made.
-                        lines = decode_lines(block, Marker, path, line)
+                        shape: Any = RequestMarker if home.is_captured else Marker
+                        lines = decode_lines(block, shape, path, line)
                         yield Markers(home.manifest.run_id, segment.number, lines)
 
     def origin(self, counts: SegmentCounts) -> Origin:

@@ -9,7 +9,7 @@ import polars as pl
 
 from runoff_traces.base.json_text import as_text
 from runoff_traces.format import run_folder, service_folder
-from runoff_traces.format.outputs import saved_outputs, with_prompts
+from runoff_traces.format.outputs import Output, saved_outputs, with_prompts
 from runoff_traces.format.vocabulary import DEFAULT_SCORE, Role
 from runoff_traces.tables.assembly import conform
 from runoff_traces.tables.schema import IDS
@@ -80,21 +80,25 @@ def output_folders(folder: Path) -> list[Path]:
 
 
 def run_content(folder: Path, task_ids: Collection[str] | None) -> Content:
-    """The texts in a run's `outputs.jsonl`. Of several attempts at one step, the last counts."""
+    """The texts in a run's `outputs.jsonl`."""
+    lines = (line for path in output_folders(folder) for line in saved_outputs(path))
+    return content_of(lines, task_ids)
+
+
+def content_of(lines: Iterable[Output], task_ids: Collection[str] | None) -> Content:
+    """Of several attempts at one step, the last counts."""
     tasks, candidates, reasons = {}, {}, {}
-    for path in output_folders(folder):
-        wanted = (x for x in saved_outputs(path) if task_ids is None or x.task_id in task_ids)
-        for line in with_prompts(wanted):
-            ids = {"task_id": line.task_id, "candidate_id": line.candidate_id}
-            if line.question:
-                tasks[line.task_id] = {"task_id": line.task_id, "input": line.question.input}
-            if line.role is Role.GENERATION:
-                texts = {name: getattr(line, name) for name in CANDIDATES}
-                candidates[line.task_id, line.candidate_id] = texts
-            if reason := line.reason or (line.role is Role.VERIFICATION and line.error):
-                name = line.verifier or DEFAULT_SCORE
-                given = ids | {"name": name, "reason": reason}
-                reasons[line.task_id, line.candidate_id, name] = given
+    for line in with_prompts(x for x in lines if task_ids is None or x.task_id in task_ids):
+        ids = {"task_id": line.task_id, "candidate_id": line.candidate_id}
+        if line.question:
+            tasks[line.task_id] = {"task_id": line.task_id, "input": line.question.input}
+        if line.role is Role.GENERATION:
+            texts = {name: getattr(line, name) for name in CANDIDATES}
+            candidates[line.task_id, line.candidate_id] = texts
+        if reason := line.reason or (line.role is Role.VERIFICATION and line.error):
+            name = line.verifier or DEFAULT_SCORE
+            given = ids | {"name": name, "reason": reason}
+            reasons[line.task_id, line.candidate_id, name] = given
     return Content.of(list(tasks.values()), list(candidates.values()), list(reasons.values()))
 
 

@@ -21,6 +21,7 @@ class Part:
     model_in_path: str | None = None  # It names an arm, where the records name no model.
     has_outputs: bool = False  # Or answers, which can be graded too.
     has_references: bool = False
+    was_arranged: bool = False  # Its tasks were found in its traffic as it was read.
     # What was added to its ids, to keep them apart from those of the other parts.
     task_prefix: str = ""
     task_suffix: str = ""

@@ -109,6 +109,7 @@ CALLS: Final = pl.Schema(
         "own_fault": pl.Boolean(),
         "finish_reason": pl.Categorical(),
         "response_id": pl.String(),
+        "span": pl.UInt64(),  # The id of the span that stands for it, where there is one.
         "provider": pl.Categorical(),
         "service_tier": pl.Categorical(),  # Such as priority, flex or batch. Null is standard.
         "model": pl.Categorical(),  # As the reply names it, or else as requested.
@@ -181,6 +182,7 @@ class Origin:
     not_replayable: str | None = None  # Why it can only be accounted for, and what to do about it.
     policies: Path | None = None
     label_files: tuple[Path, ...] = ()
+    attributes: frozenset[str] = frozenset()  # The names of those that its spans have.
     quality_scale: Scale | None = None  # None where the labels only say right or wrong.
     default_threshold: float | None = None  # Only where the format fixes the scale of scores.
     manifests: tuple[Manifest, ...] = ()

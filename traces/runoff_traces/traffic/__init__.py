@@ -1,0 +1,1 @@
+"""Finding tasks, candidates and verifications in requests that name none."""
