@@ -37,6 +37,8 @@ from .api.record import pick as pick
 from .api.record import record as record
 from .api.record import task as task
 from .api.record import verification as verification
+from .api.record_program import RecordedProgram as RecordedProgram
+from .api.record_program import record_program as record_program
 from .api.replay import Choice as Choice
 from .api.replay import Policy as Policy
 from .api.replay import Pool as Pool

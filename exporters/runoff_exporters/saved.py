@@ -18,6 +18,7 @@ from runoff_exporters.saved_spans import MALFORMED, sdk_spans
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding, distinct, gap, note
 from runoff_traces.format.otlp_json import ResourceSpans
+from runoff_traces.format.run_folder import STRUCTURE
 from runoff_traces.format.vocabulary import RUN_ID
 from runoff_traces.readers.formats import Format, expand
 from runoff_traces.sources import read_apart, read_content, split_run
@@ -50,13 +51,14 @@ def send_sources(
         for path, kind in expand(source, names)
     }
     findings: list[Finding] = []
+    as_saved = {path: _has_tasks_on_spans(path, kind) for path, kind, _ in found.values()}
     streams = [
         _spans(path, kind, run, names, findings)
         for path, kind, run in found.values()
-        if isinstance(kind, Format)
+        if isinstance(kind, Format) and as_saved[path]
     ]
     # Some tools write one run as several files, so these are read together.
-    if others := [str(path) for path, kind, _ in found.values() if not isinstance(kind, Format)]:
+    if others := [str(path) for path in as_saved if not as_saved[path]]:
         for recording in read_apart(others, names).values():
             streams.append(_restated(recording, costs, with_content, findings))
     extent = _Extent()
@@ -65,6 +67,11 @@ def send_sources(
         raise InputError(f"{listed(sources, 3)}: holds no spans.")
     link = extent.link(destination) if delivery.delivered else None
     return replace(delivery, link=link, findings=distinct(findings))
+
+
+def _has_tasks_on_spans(path: Path, kind: object) -> bool:
+    """The spans of `runoff record` are bare requests, so it is restated with its tasks."""
+    return isinstance(kind, Format) and not (path / STRUCTURE).exists()
 
 
 def _spans(

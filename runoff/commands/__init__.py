@@ -14,6 +14,7 @@ from runoff.commands import (
     exact,
     grade,
     judge,
+    record,
     replay,
     report,
     rescore,
@@ -41,6 +42,7 @@ app = typer.Typer(
 register(
     app,
     demo.demo,
+    record.record,
     run.run,
     grade.grade,
     rescore.rescore,

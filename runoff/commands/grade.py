@@ -14,7 +14,7 @@ from runoff.options.grade import GradeOptions
 
 def grade(
     source: Annotated[
-        Path, Argument(metavar="SOURCE", help="A run folder, or a table or log with outputs.")
+        Path, Argument(metavar="SOURCE", help="A run folder, traces, or a table or log.")
     ],
     eval_file: Annotated[
         Path | None, Argument(metavar="[EVAL.py]", help="Defines grade, extract or both.")
@@ -39,6 +39,7 @@ def grade(
       runoff grade runs/a --extract boxed
       runoff grade runs/a eval.py --tasks tasks.csv
       runoff grade samples.jsonl --output graded.csv
+      runoff grade traces.jsonl --tasks tasks.csv --output graded.csv
     """
     from runoff.api.grade import is_recorded
     from runoff.views.grade import grading_view

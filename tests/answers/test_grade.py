@@ -269,5 +269,6 @@ def test_a_servers_tasks_are_matched_by_what_they_asked(cli, stub):
     graded = cli("grade", "live", "--tasks", "tasks.json", "--json")
 
     assert (graded.json["extract"], graded.json["correct"]) == ("number", 6)
-    assert {"no_reference", "repeated_requests"} <= set(codes(graded))
-    assert sorted(column("live", "candidates", "answer")) == list("11111122")
+    assert {"no_reference", "found_tasks"} <= set(codes(graded))
+    assert column("live", "candidates", "task_id") == list("112222")
+    assert sorted(column("live", "candidates", "answer")) == list("111122")

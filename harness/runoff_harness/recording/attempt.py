@@ -10,7 +10,6 @@ from runoff_harness.recording import attempt_result
 from runoff_harness.recording.attempt_result import Result
 from runoff_harness.recording.attempt_usage import claim_requests, report_usage
 from runoff_harness.recording.failures import CANCELLED, NO_SCORE, Failure
-from runoff_harness.recording.instrumentation import taps
 from runoff_harness.recording.library_spans import finish_word, models
 from runoff_harness.recording.scope import Scope
 from runoff_harness.recording.step import Step
@@ -19,6 +18,7 @@ from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.handle import AttemptHandle
 from runoff_harness.usage.model_calls import ModelCall
 from runoff_harness.usage.request import Request
+from runoff_harness.usage.wire.taps import taps
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.format import vocabulary as v
 from runoff_traces.format.markers import Marker

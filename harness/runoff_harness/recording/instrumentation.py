@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
-from typing import Any, Final
+from typing import Any
 
 from opentelemetry import trace
 
@@ -12,7 +12,7 @@ from runoff_harness.recording.library_copier import COPIER, lent_provider
 from runoff_harness.recording.open_recordings import outside_tasks
 from runoff_harness.recording.scope import current_scope, program_is_tracing
 from runoff_harness.usage.request import Sender
-from runoff_harness.usage.wire.taps import Taps
+from runoff_harness.usage.wire.taps import taps
 from runoff_traces.base.process import listen_to_spans, patched
 
 
@@ -25,9 +25,6 @@ def _current_sender() -> Sender | None:
     return outside_tasks() if scope is None else scope.sender
 
 
-taps: Final = Taps(_current_sender)
-
-
 @contextmanager
 def listening(joined: trace.TracerProvider | None = None) -> Iterator[None]:
     """Watch requests and copy libraries' spans until the block ends. Blocks may overlap.
@@ -36,7 +33,7 @@ def listening(joined: trace.TracerProvider | None = None) -> Iterator[None]:
     are proxies that would drop every span, so inside our blocks they use a provider of ours.
     """
     with (
-        taps.open(),
+        taps.open(_current_sender),
         _lending("start_span"),
         _lending("start_as_current_span"),
     ):

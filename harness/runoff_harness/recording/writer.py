@@ -87,7 +87,7 @@ class RunWriter(Writer):
             if opening.outputs:
                 self._outputs = self._open(folder / run_folder.OUTPUTS, stack, private=True)
             self._labels = self._open(folder / run_folder.LABELS, stack)
-            self._save_manifest()
+            save_manifest(self.folder, self.manifest)
             self.pricing.freeze()
             self._start_syncing(stack)
             self._stack = stack.pop_all()
@@ -131,7 +131,7 @@ class RunWriter(Writer):
         *earlier, last = self.manifest.segments
         last = replace(last, closing=replace(closing, spans=self._spans.lines))
         self.manifest = replace(self.manifest, segments=(*earlier, last))
-        self._save_manifest()
+        save_manifest(self.folder, self.manifest)
         self.pricing.freeze()
 
     def _open(self, path: Path, stack: ExitStack, *, private: bool = False) -> LineFile:
@@ -161,9 +161,9 @@ class RunWriter(Writer):
         for file in self._files:
             file.sync()
 
-    def _save_manifest(self) -> None:
-        content = msgspec.json.format(json_line(self.manifest))
-        write_atomically(self.folder / run_folder.MANIFEST, content + b"\n")
+
+def save_manifest(folder: Path, manifest: Manifest) -> None:
+    write_atomically(folder / run_folder.MANIFEST, msgspec.json.format(json_line(manifest)) + b"\n")
 
 
 @contextmanager

@@ -29,9 +29,8 @@ class ModelCall(Struct):
 
     @property
     def name(self) -> str:
-        """The name of its span, by the GenAI conventions."""
         operation = self.request.operation if self.request else "chat"
-        return f"{operation} {self.limits.model or self.usage.model or ''}".rstrip()
+        return span_name(operation, self.limits.model or self.usage.model)
 
     def attributes(self) -> dict[str, Any]:
         usage, limits, reply, request = self.usage, self.limits, self.reply, self.request
@@ -79,6 +78,11 @@ class ModelCall(Struct):
         if usage.has_terms:
             attributes |= _terms(usage)
         return attributes
+
+
+def span_name(operation: str, model: str | None) -> str:
+    """The name of a request's span, by the GenAI conventions."""
+    return f"{operation} {model or ''}".rstrip()
 
 
 def _terms(usage: Usage) -> dict[str, Any]:

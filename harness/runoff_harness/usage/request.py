@@ -75,6 +75,7 @@ class Request(Struct, eq=False):
     end_ns: int = 0
     observer: Observer | None = None
     body: Mapping[str, Any] | None = None  # Its JSON, where that is at hand.
+    events: list[object] | None = None  # Its reply's JSON, if an observer wants that kept.
     # The program's span that may report it too: the current one, until a better is known.
     span: object = field(default_factory=trace.get_current_span)
     stop_reading: Callable[[BaseException], None] | None = None  # Ends it with what has been read.
@@ -98,6 +99,8 @@ class Request(Struct, eq=False):
     def add(self, parsed: object) -> None:
         """Take the reply's JSON, or that of one event of its stream."""
         self.active_ns = time.monotonic_ns()
+        if self.events is not None:
+            self.events.append(parsed)
         if self.outcome is None and (event := event_of(parsed)):
             self.reply.take(event)
 

@@ -18,7 +18,7 @@ _BATCH_BYTES: Final = 1 << 15  # A stream is searched this much at a time, and n
 _TELLING: Final = re.compile(
     rb':(?<=[eanr]":)(?<=(?:usage|adata|eason|error|ponse|"done|"name)":) ?[{"t]'
 )
-_FIRST_EVENT: Final = re.compile(rb"^(?:data: ?)?\{", re.MULTILINE)
+_ANY_EVENT: Final = re.compile(rb"^(?:data: ?)?\{", re.MULTILINE)
 _KEEP_ALIVES: Final = (b":", b"event: ping", b" ", b"\n", b"\r")  # How each kind begins.
 _EVENT: Final = re.compile(rb'\{(?!"type": ?"ping")')
 _DONE: Final = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
@@ -37,6 +37,14 @@ def parsed(content: bytes) -> Any:
         return None
 
 
+def body_of(content: object) -> dict[str, Any] | None:
+    """A request's JSON object, from its bytes, its text or the object itself."""
+    if isinstance(content, str):
+        content = content.encode(errors="replace")
+    body = parsed(content) if isinstance(content, bytes) else content
+    return body if isinstance(body, dict) else None
+
+
 def read_whole(request: Request, content: bytes) -> None:
     """Tell a request what its reply's whole body says."""
     value = parsed(content)
@@ -49,15 +57,19 @@ def read_whole(request: Request, content: bytes) -> None:
 
 
 def _read_events(request: Request, lines: bytes, *, from_start: bool) -> None:
-    """Read the lines that may tell of usage or an end, and the first, which has id and model."""
-    found = _FIRST_EVENT.search(lines) if from_start else _TELLING.search(lines)
+    """Read the first event, which has the id and model, and those that may tell of usage or an end.
+
+    A request that keeps its events gets them all.
+    """
+    wanted = _TELLING if request.events is None else _ANY_EVENT
+    found = (_ANY_EVENT if from_start else wanted).search(lines)
     while found:
         start = lines.rfind(b"\n", 0, found.start()) + 1
         end = lines.find(b"\n", found.end()) + 1 or len(lines)
         data = lines[start:end].removeprefix(b"data:")
         if isinstance(event := parsed(data), dict):
             request.add(event)
-        found = _TELLING.search(lines, end)
+        found = wanted.search(lines, end)
 
 
 class BodyReader:
@@ -110,7 +122,7 @@ class BodyReader:
         try:
             if self._by_lines:
                 _read_events(self._request, content, from_start=not self._begun)
-                self._begun = self._begun or bool(_FIRST_EVENT.search(content))
+                self._begun = self._begun or bool(_ANY_EVENT.search(content))
             else:
                 read_whole(self._request, content)
         except Exception:

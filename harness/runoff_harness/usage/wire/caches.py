@@ -5,32 +5,31 @@ that is not watched, whose cost is unknown.
 """
 
 import inspect
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from runoff_harness.usage.wire.watch import FindSender, Patch
+from runoff_harness.usage.wire.watch import Patch, current_sender
 from runoff_traces.usage.fields import field, list_field
 
 
-def of_dspy(cache: ModuleType, find: FindSender) -> list[Patch]:
-    return [(cache.Cache, "get", partial(_looking_up, find))]
+def of_dspy(cache: ModuleType) -> list[Patch]:
+    return [(cache.Cache, "get", _looking_up)]
 
 
-def of_litellm(caching: ModuleType, find: FindSender) -> list[Patch]:
-    wrap = partial(_looking_up, find)
-    return [(caching.Cache, "get_cache", wrap), (caching.Cache, "async_get_cache", wrap)]
+def of_litellm(caching: ModuleType) -> list[Patch]:
+    return [(caching.Cache, name, _looking_up) for name in ("get_cache", "async_get_cache")]
 
 
-def of_langchain(caches: ModuleType, find: FindSender) -> list[Patch]:
+def of_langchain(caches: ModuleType) -> list[Patch]:
     """Each kind of cache has a `lookup` of its own, which its `alookup` calls by default."""
     kinds = [kind for kind in caches.BaseCache.__subclasses__() if "lookup" in vars(kind)]
-    return [(kind, "lookup", partial(_looking_up, find)) for kind in kinds]
+    return [(kind, "lookup", _looking_up) for kind in kinds]
 
 
-def _looking_up(find: FindSender, look_up: Any) -> Any:
+def _looking_up(look_up: Any) -> Any:
     def noted(found: Any) -> Any:
-        if found is not None and (sender := find()) is not None:
+        if found is not None and (sender := current_sender()) is not None:
             sender.answered_by_cache(_reply_in(found))
         return found
 

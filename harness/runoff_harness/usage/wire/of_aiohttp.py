@@ -1,25 +1,25 @@
 """The tap on aiohttp, which google-genai prefers for asynchronous calls where it is installed."""
 
 from collections.abc import AsyncIterator
-from functools import partial, wraps
+from functools import wraps
 from types import ModuleType
 from typing import Any
 
 from runoff_harness.usage.wire.bodies import BodyReader
-from runoff_harness.usage.wire.watch import AsyncPassing, FindSender, Patch, outgoing
+from runoff_harness.usage.wire.watch import AsyncPassing, Patch, outgoing
 
 
-def patches(aiohttp: ModuleType, find: FindSender) -> list[Patch]:
+def patches(aiohttp: ModuleType) -> list[Patch]:
     if not hasattr(aiohttp, "ClientMiddlewareType"):  # It came with 3.12.
         return []
-    return [(aiohttp.ClientSession, "request", partial(_request, find))]
+    return [(aiohttp.ClientSession, "request", _request)]
 
 
-def _request(find: FindSender, request: Any) -> Any:
+def _request(request: Any) -> Any:
     @wraps(request)
     def watched(session: Any, method: Any, url: Any, **options: Any) -> Any:
         content = options.get("json") or options.get("data")
-        if going := outgoing(find, str(method).upper(), url, content):
+        if going := outgoing(str(method).upper(), url, content):
 
             async def middleware(prepared: Any, send: Any) -> Any:
                 with await going.begin_async() as sending:

@@ -10,7 +10,6 @@ from weakref import WeakKeyDictionary
 from runoff_harness.usage.wire.bodies import BodyReader
 from runoff_harness.usage.wire.watch import (
     AsyncPassing,
-    FindSender,
     Patch,
     Sending,
     outgoing,
@@ -20,21 +19,21 @@ from runoff_harness.usage.wire.watch import (
 _readers: Final[WeakKeyDictionary[Any, BodyReader]] = WeakKeyDictionary()  # By their responses.
 
 
-def patches(dspy: ModuleType, find: FindSender) -> list[Patch]:
+def patches(dspy: ModuleType) -> list[Patch]:
     """DSPy offers no hook that sees each retry, so this reaches into its copy of the library."""
     lm15 = importlib.import_module(f"{dspy.__name__}._vendor.lm15.transports")
     return [
-        (lm15.StdlibTransport, "stream", partial(_stream, find)),
-        (lm15.StdlibAsyncTransport, "stream", partial(_stream_async, find)),
+        (lm15.StdlibTransport, "stream", _stream),
+        (lm15.StdlibAsyncTransport, "stream", _stream_async),
         (lm15.TransportResponse, "__iter__", partial(_pieces, passing)),
         (lm15.AsyncTransportResponse, "__aiter__", partial(_pieces, AsyncPassing)),
     ]
 
 
-def _stream(find: FindSender, stream: Any) -> Any:
+def _stream(stream: Any) -> Any:
     @wraps(stream)
     def watched(transport: Any, request: Any) -> Any:
-        if (going := outgoing(find, request.method, request.url, request.body)) is None:
+        if (going := outgoing(request.method, request.url, request.body)) is None:
             return stream(transport, request)
         with going.begin() as sending:
             response = stream(transport, request)
@@ -43,11 +42,11 @@ def _stream(find: FindSender, stream: Any) -> Any:
     return watched
 
 
-def _stream_async(find: FindSender, stream: Any) -> Any:
+def _stream_async(stream: Any) -> Any:
     @wraps(stream)
     def watched(transport: Any, request: Any) -> Any:
         pending = stream(transport, request)
-        going = outgoing(find, request.method, request.url, request.body)
+        going = outgoing(request.method, request.url, request.body)
         return pending if going is None else _Pending(pending, going)
 
     return watched

@@ -9,7 +9,6 @@ from runoff_harness.usage.headers import wanted_headers
 from runoff_harness.usage.wire.bodies import read_whole
 from runoff_harness.usage.wire.watch import (
     AsyncPassing,
-    FindSender,
     Patch,
     Sending,
     outgoing,
@@ -20,21 +19,21 @@ WATCH: Final = "runoff.watch"  # A request with this extension set to False is n
 _READER: Final = "runoff.reader"
 
 
-def patches(httpx: ModuleType, find: FindSender) -> list[Patch]:
+def patches(httpx: ModuleType) -> list[Patch]:
     """The client is tapped and not its transport, since programs bring transports of their own."""
     return [
-        (httpx.Client, "send", partial(_send, find)),
-        (httpx.AsyncClient, "send", partial(_send_async, find)),
+        (httpx.Client, "send", _send),
+        (httpx.AsyncClient, "send", _send_async),
         # Every way to read a decoded body goes through these, so compression is undone for us.
         (httpx.Response, "iter_bytes", partial(_pieces, passing)),
         (httpx.Response, "aiter_bytes", partial(_pieces, AsyncPassing)),
     ]
 
 
-def _send(find: FindSender, send: Any) -> Any:
+def _send(send: Any) -> Any:
     @wraps(send)
     def watched(client: Any, request: Any, *args: Any, **options: Any) -> Any:
-        if (going := _outgoing(find, request)) is None:
+        if (going := _outgoing(request)) is None:
             return send(client, request, *args, **options)
         with going.begin() as sending:
             response = send(client, request, *args, **options)
@@ -44,10 +43,10 @@ def _send(find: FindSender, send: Any) -> Any:
     return watched
 
 
-def _send_async(find: FindSender, send: Any) -> Any:
+def _send_async(send: Any) -> Any:
     @wraps(send)
     async def watched(client: Any, request: Any, *args: Any, **options: Any) -> Any:
-        if (going := _outgoing(find, request)) is None:
+        if (going := _outgoing(request)) is None:
             return await send(client, request, *args, **options)
         with await going.begin_async() as sending:
             response = await send(client, request, *args, **options)
@@ -57,10 +56,10 @@ def _send_async(find: FindSender, send: Any) -> Any:
     return watched
 
 
-def _outgoing(find: FindSender, request: Any) -> Sending | None:
+def _outgoing(request: Any) -> Sending | None:
     if request.extensions.get(WATCH) is False:
         return None
-    return outgoing(find, request.method, request.url, _content(request))
+    return outgoing(request.method, request.url, _content(request))
 
 
 def _content(message: Any) -> bytes | None:

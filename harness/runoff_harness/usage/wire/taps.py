@@ -1,73 +1,67 @@
-"""Where each library is watched, and for how long."""
+"""Which libraries are watched, and for how long."""
 
 import importlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from types import ModuleType
 from typing import Final
 
-from runoff_harness.usage.wire import caches, of_aiohttp, of_dspy, of_httpx
-from runoff_harness.usage.wire.watch import FindSender, Patch
+from runoff_harness.usage.wire.libraries import LIBRARIES
+from runoff_harness.usage.wire.watch import FindSender, finders
 from runoff_traces.base.process import patched
 
-_TAPS: Final[dict[str, Callable[[ModuleType, FindSender], list[Patch]]]] = {
-    "httpx": of_httpx.patches,
-    "httpx2": of_httpx.patches,
-    "aiohttp": of_aiohttp.patches,
-    "dspy": of_dspy.patches,
-    "dspy.clients.cache": caches.of_dspy,
-    "litellm.caching.caching": caches.of_litellm,
-    "langchain_core.caches": caches.of_langchain,
-}
 # Code may import its client inside its first block, so these two are watched from the start.
 _ALWAYS: Final = ("httpx", "httpx2")
 
 
-class Taps:
+class _Taps:
     """The taps on the libraries that the program has imported, for as long as any block is open."""
 
-    def __init__(self, find: FindSender) -> None:
-        self._find = find
+    def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._blocks = 0
         self._modules_seen = 0
         self._tapped: set[tuple[type, str]] = set()
         self._undo = ExitStack()
 
     @contextmanager
-    def open(self) -> Iterator[None]:
-        for name in _ALWAYS:
-            with suppress(ImportError):
-                importlib.import_module(name)
+    def open(self, find: FindSender, *, is_fallback: bool = False) -> Iterator[None]:
+        """A fallback gets the requests that no other block takes, and must `tap` each library."""
         with self._lock:
-            self._blocks += 1
+            finders.insert(len(finders) if is_fallback else 0, find)
             self._modules_seen = 0
         try:
-            self.refresh()
+            if not is_fallback:
+                for name in _ALWAYS:
+                    with suppress(ImportError):
+                        importlib.import_module(name)
+                self.refresh()
             yield
         finally:
             with self._lock:
-                self._blocks -= 1
-                if not self._blocks:
+                finders.remove(find)
+                if not finders:
                     self._tapped.clear()
                     self._undo.close()
 
     def refresh(self) -> None:
         """Tap the libraries that were imported since the last look."""
-        if len(sys.modules) == self._modules_seen or not self._blocks:
-            return
-        with self._lock:
-            for name, patches in _TAPS.items():
-                # A release that is laid out otherwise goes unwatched, and its usage is unknown.
-                with suppress(AttributeError, ImportError):
-                    if self._blocks and (module := sys.modules.get(name)):
-                        self._apply(patches(module, self._find))
+        if len(sys.modules) != self._modules_seen and finders:
+            for name in LIBRARIES.keys() & sys.modules.keys():
+                self.tap(name)
             self._modules_seen = len(sys.modules)
 
-    def _apply(self, patches: list[Patch]) -> None:
-        for owner, name, wrap in patches:
-            if (owner, name) not in self._tapped:
-                self._undo.enter_context(patched(owner, name, wrap))
-                self._tapped.add((owner, name))
+    def tap(self, name: str) -> None:
+        """A release that is laid out otherwise goes unwatched, and its usage is unknown."""
+        module, function = LIBRARIES[name]
+        patches_of = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+        with suppress(AttributeError, ImportError):
+            patches = patches_of(sys.modules[name])
+            with self._lock:
+                for owner, method, wrap in patches if finders else ():
+                    if (owner, method) not in self._tapped:
+                        self._undo.enter_context(patched(owner, method, wrap))
+                        self._tapped.add((owner, method))
+
+
+taps: Final = _Taps()

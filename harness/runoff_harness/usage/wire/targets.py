@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from runoff_harness.usage.bounds import Limits, limits_of
-from runoff_harness.usage.wire.bodies import parsed
+from runoff_harness.usage.wire.bodies import body_of
 
 # The ends of paths that only models have, by the GenAI conventions' name for the operation.
 _MODEL_PATHS: Final = {
@@ -51,8 +51,7 @@ class Target(NamedTuple):
 
     def _limits(self, content: object) -> Limits | None:
         size = len(content) if isinstance(content, bytes) else None
-        body = parsed(content) if isinstance(content, bytes) else content
-        if not isinstance(body, dict):
+        if (body := body_of(content)) is None:
             return Limits(self.model) if self.certain else None
         limits = limits_of(body, size, self.model, self.url)
         if not (self.certain or limits.model):

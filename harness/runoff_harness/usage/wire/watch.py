@@ -8,13 +8,14 @@ from typing import Any, Final
 from runoff_harness.usage.bounds import Limits
 from runoff_harness.usage.connection_errors import UNSENT, is_among
 from runoff_harness.usage.request import Request, Sender
-from runoff_harness.usage.wire.bodies import BodyReader
+from runoff_harness.usage.wire.bodies import BodyReader, body_of
 from runoff_harness.usage.wire.targets import Target, target_of
 
 FindSender = Callable[[], Sender | None]  # Whom the running code makes its requests for.
 # The class, the name of its method, and what makes the method's replacement.
 Patch = tuple[type, str, Callable[[Any], Any]]
 
+finders: Final[list[FindSender]] = []  # Those of the open blocks. The first to find one decides.
 # One library may send through another, as LiteLLM's httpx does through aiohttp.
 _sending_for: Final[ContextVar[Sender | None]] = ContextVar("runoff_sending_for", default=None)
 
@@ -24,8 +25,8 @@ class Sending:
 
     request: Request
 
-    def __init__(self, sender: Sender, target: Target, limits: Limits) -> None:
-        self._sender, self._target, self._limits = sender, target, limits
+    def __init__(self, sender: Sender, target: Target, limits: Limits, content: object) -> None:
+        self._sender, self._target, self._limits, self._content = sender, target, limits, content
 
     def begin(self) -> "Sending":
         self.request = self._sender.send_sync(
@@ -40,6 +41,8 @@ class Sending:
         return self
 
     def __enter__(self) -> "Sending":
+        if self.request.events is not None:
+            self.request.body = body_of(self._content)
         self._token = _sending_for.set(self._sender)
         return self
 
@@ -62,15 +65,19 @@ class Sending:
         return reader
 
 
-def outgoing(find: FindSender, method: object, url: object, content: object) -> Sending | None:
+def current_sender() -> Sender | None:
+    return next(filter(None, (find() for find in finders.copy())), None)
+
+
+def outgoing(method: object, url: object, content: object) -> Sending | None:
     """None unless this is a request to a model from inside one of our blocks. It never raises."""
     try:
-        if method != "POST" or (sender := find()) is None or sender is _sending_for.get():
+        if method != "POST" or (target := target_of(str(url).partition("?")[0])) is None:
             return None
-        target = target_of(str(url).partition("?")[0])
-        if target is None or (limits := target.limits(content)) is None:
+        if (sender := current_sender()) is None or sender is _sending_for.get():
             return None
-        return Sending(sender, target, limits)
+        limits = target.limits(content)
+        return None if limits is None else Sending(sender, target, limits, content)
     except Exception:
         return None
 

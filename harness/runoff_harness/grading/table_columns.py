@@ -101,7 +101,9 @@ def _usage(recording: Recording, role: Role) -> pl.DataFrame:
     ]
     flags = [pl.when(pl.col(name).fill_null(False).all()).then(True).alias(name) for name in _FLAGS]
     names = pl.col("model", "provider", "service_tier").drop_nulls().last()
-    return calls.group_by(_PLACE).agg(names, *totals, *parts, *flags)
+    summed = pl.col("summed_requests").fill_null(1).filter(is_billed)
+    requests = pl.when((summed > 0).all(), is_billed.any()).then(summed.sum())
+    return calls.group_by(_PLACE).agg(names, *totals, *parts, *flags, requests=requests)
 
 
 def _task_columns(recording: Recording, table: pl.DataFrame) -> pl.DataFrame:

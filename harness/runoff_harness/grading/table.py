@@ -12,10 +12,12 @@ import polars as pl
 from runoff_harness.answers.graders import reference_text, reference_texts
 from runoff_harness.answers.method import NO_GRADE, choose_method
 from runoff_harness.calling.candidates import Candidate, Progress
-from runoff_harness.grading.regrade_columns import calls_left_out, write_table
-from runoff_harness.grading.regrade_pool import Grading, Regrader, Wishes
+from runoff_harness.grading.references import about_traffic
+from runoff_harness.grading.regrader import Grading, GradingSetup, Regrader
+from runoff_harness.grading.table_columns import calls_left_out, write_table
 from runoff_harness.spec.tasks import Tasks
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.findings import Finding
 from runoff_traces.format.scale import UNIT_SCALE
 from runoff_traces.format.vocabulary import FinishReason, Outcome
 from runoff_traces.tables.content import Content
@@ -25,10 +27,12 @@ _SENTENCE: Final = r"\\boxed|\\fbox|(?i:answer)|\n|(?:[a-zA-Z]{2,}[,:]? ){3}"
 
 
 async def grade_table(
-    recording: Recording, content: Content, wishes: Wishes, tasks: Tasks | None, output: Path
+    recording: Recording, content: Content, setup: GradingSetup, tasks: Tasks | None, output: Path
 ) -> Grading:
     """Raises InputError, and writes nothing, if there are no outputs or no references."""
     name = recording.origin.name
+    if recording.candidates.is_empty() and recording.origin.not_replayable:
+        raise InputError(recording.origin.not_replayable)
     rows = _rows(recording, content)
     if not rows["output"].count() and not rows["earlier_answer"].count():
         raise InputError(
@@ -36,16 +40,19 @@ async def grade_table(
             "If it calls them otherwise, name them with `map`."
         )
     references = _references(recording, content, tasks)
-    if not references and wishes.method.grade != NO_GRADE:
+    notes: tuple[Finding, ...] = ()
+    if about_traffic(recording) and not (tasks and tasks.references):
+        setup, notes = setup.without_references(rows["output"].to_list())
+    if not references and setup.method.grade != NO_GRADE:
         raise InputError(
             f'{name}: none of its tasks has a reference. Give them in a column "reference", or in '
             "a task file with the same ids as `tasks`."
         )
-    method = choose_method(wishes.built_in, references.values())
-    if not rows["output"].count() and _holds_replies(rows, wishes):
+    method = choose_method(setup.built_in, references.values())
+    if not rows["output"].count() and _holds_replies(rows, setup):
         rows = rows.with_columns(output="earlier_answer")
     keeps_answers = not rows["output"].count()
-    regrader = Regrader(wishes, method, keeps_answers=keeps_answers)
+    regrader = Regrader(setup, method, keeps_answers=keeps_answers)
 
     answers: list[str | None] = []
     labels: list[float | None] = []
@@ -64,18 +71,11 @@ async def grade_table(
         reference=pl.col("task_id").replace_strict(texts, default=None, return_dtype=pl.String),
     )
     write_table(graded, recording, output)
-    return Grading(
-        path=output,
-        labels=regrader.labelled,
-        correct=regrader.correct,
-        mean_quality=regrader.mean_quality,
-        unanswered=regrader.unanswered,
+    return regrader.result(
+        output,
         changed=int((graded["correct"] != graded["earlier_correct"]).sum()),
-        backup=None,
-        extract=regrader.extract_name,
-        grade=regrader.grade_name,
         changed_answers=_changed_answers(graded),
-        findings=[*regrader.findings(), *calls_left_out(recording)],
+        findings=[*about_traffic(recording), *notes, *calls_left_out(recording)],
     )
 
 
@@ -105,9 +105,9 @@ def _rows(recording: Recording, content: Content) -> pl.DataFrame:
     return rows.join(earlier, IDS, "left", maintain_order="left")
 
 
-def _holds_replies(rows: pl.DataFrame, wishes: Wishes) -> bool:
+def _holds_replies(rows: pl.DataFrame, setup: GradingSetup) -> bool:
     """Whether the column "answer" holds what the model wrote, and not what that concludes."""
-    if wishes.own_extract or wishes.method.extract_name not in (None, "boxed"):
+    if setup.own_extract or setup.method.extract_name not in (None, "boxed"):
         return True
     answers = rows["earlier_answer"].drop_nulls()
     return answers.str.contains(_SENTENCE).sum() > len(answers) / 2

@@ -1,15 +1,16 @@
 """Answers, keys and labels for the saved outputs of one task. Nothing is generated again."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Final
+from typing import Any, Final, Self
 
 import anyio
 
 from runoff_harness.answers.keys import VoteKey, vote_key
 from runoff_harness.answers.labels import as_graded
 from runoff_harness.answers.method import NO_GRADE, Method, Wanted
+from runoff_harness.answers.reply_forms import WHAT_VOTES, suited_to_replies
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_harness.grading.labelling import Grader
@@ -19,10 +20,11 @@ from runoff_harness.redaction import Privacy
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.base.findings import Finding, warning
+from runoff_traces.base.findings import Finding, note, warning
 from runoff_traces.base.log import Log
 from runoff_traces.format.scale import UNIT_SCALE, Scale
 from runoff_traces.format.vocabulary import CUT_OFF
+from runoff_traces.tables.regraded import Heading
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +68,7 @@ _BATCH: Final = 200  # Candidates. Going to a thread takes longer than finding a
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Wishes:
+class GradingSetup:
     """What the user asked for. A named extractor or grader takes the place of the eval's own."""
 
     evaluation: Evaluation
@@ -90,26 +92,41 @@ class Wishes:
         """What is left to the built-in extractors and graders."""
         return replace(self.method, grade=NO_GRADE) if self.own_grade else self.method
 
+    def without_references(
+        self, outputs: Sequence[object], made: Heading | None = None
+    ) -> tuple[Self, tuple[Finding, ...]]:
+        """The setup that only finds answers. If no extractor is chosen, it goes by the replies."""
+        method = replace(self.method, grade=NO_GRADE)
+        if self.method.extract_name or self.own_extract or (made and made.has_new_answers):
+            return replace(self, method=method), ()
+        name = suited_to_replies(outputs)
+        said = f'Going by the replies, each answer is {WHAT_VOTES[name]} (`extract="{name}"`).'
+        return replace(self, method=replace(method, extract=name)), (note("extract_auto", said),)
+
 
 class Regrader:
     """Applies the eval's functions where the user gave them, and those of `method` elsewhere."""
 
-    def __init__(self, wishes: Wishes, method: Method, *, keeps_answers: bool) -> None:
-        self.privacy = Privacy(secrets=wishes.evaluation.secrets)
-        self.extract_name = None if keeps_answers or wishes.own_extract else method.extract_name
-        self.settings = method.settings if self.extract_name else {}
-        self.grade_name = None if wishes.own_grade else method.grade_name
+    def __init__(self, setup: GradingSetup, method: Method, *, keeps_answers: bool) -> None:
+        self.privacy = Privacy(secrets=setup.evaluation.secrets)
+        extract_name = None if keeps_answers or setup.own_extract else method.extract_name
+        self.heading = Heading(
+            extract=extract_name,
+            grade=None if setup.own_grade else method.grade_name,
+            extracted_by_code=setup.own_extract is not None,
+            **(method.settings if extract_name else {}),
+        )
         self.labelled = self.correct = self.unanswered = 0
         self._ratings: list[float] = []
-        self.scale = wishes.quality_scale
-        self._notes = () if wishes.own_extract or keeps_answers else method.findings
-        self._extract = wishes.own_extract
-        if self.extract_name:
+        self.scale = setup.quality_scale
+        self._notes = () if setup.own_extract or keeps_answers else method.findings
+        self._extract = setup.own_extract
+        if extract_name:
             self._extract = _on_text(method.extract)
-        self._how: VoteKey | None = wishes.evaluation.vote_key
-        if self.grade_name:
+        self._how: VoteKey | None = setup.evaluation.vote_key
+        if self.heading.grade:
             self._how = self._how or method.vote_key
-        grade = wishes.own_grade or method.grade
+        grade = setup.own_grade or method.grade
         self._grader = Grader(grade, self.privacy, Log(), self.scale) if grade else None
         self._checks = EarlyChecks({}, grading_advice="Grade it again in another way.")
         self._unreferenced: list[str] = []
@@ -147,7 +164,30 @@ class Regrader:
         wrong = candidates - self.correct - len(self._ratings)
         return (sum(self._ratings) + high * self.correct + low * wrong) / candidates
 
-    def findings(self) -> list[Finding]:
+    def result(
+        self,
+        path: Path,
+        *,
+        changed: int,
+        changed_answers: int,
+        backup: Path | None = None,
+        findings: Iterable[Finding] = (),
+    ) -> Grading:
+        return Grading(
+            path=path,
+            labels=self.labelled,
+            correct=self.correct,
+            mean_quality=self.mean_quality,
+            unanswered=self.unanswered,
+            changed=changed,
+            backup=backup,
+            extract=self.heading.extract,
+            grade=self.heading.grade,
+            changed_answers=changed_answers,
+            findings=[*findings, *self._findings()],
+        )
+
+    def _findings(self) -> list[Finding]:
         return [*self._notes, *self._faults(), *self._checks.findings()]
 
     def require_labels(self, place: object) -> None:
@@ -155,7 +195,7 @@ class Regrader:
         if self._grader and self._grader.off_scale:
             raise InputError(f"{place}: {self._grader.off_scale.message}")
         if self._grader and not self.labelled:
-            causes = " ".join(map(str, self.findings()))
+            causes = " ".join(map(str, self._findings()))
             raise InputError(f"{place}: no answer could be labelled. {causes}".rstrip())
 
     def _answer(self, pool: Sequence[Candidate]) -> None:
@@ -187,10 +227,6 @@ class Regrader:
             yield warning("extract_failed", said, count)
         if self._grader:
             yield from self._grader.findings()
-
-
-def count_changes(earlier: Mapping[Any, float], labels: Mapping[Any, float]) -> int:
-    return sum(earlier.get(place, label) != label for place, label in labels.items())
 
 
 def _on_text(extract: Callable[[str], str | None]) -> Callable[[Any], str | None]:

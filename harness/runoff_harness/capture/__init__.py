@@ -1,0 +1,1 @@
+"""`runoff record`: the requests of a program that knows nothing of Runoff."""
