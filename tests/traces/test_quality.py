@@ -112,7 +112,7 @@ def test_a_run_whose_grade_leaves_the_scale_stops(tmp_path):
 
 
 def test_a_table_is_graded_with_ratings(tmp_path):
-    table = written(tmp_path, "task_id,output,reference\nq,ab,r\nq,abcd,r\n")
+    table = written(tmp_path, "task_id,output,reference\nq,ab,a story\nq,abcd,a story\n")
     output, grade = tmp_path / "graded.csv", lambda answer, _: len(answer) / 4
     anyio.run(lambda: runoff.grade(table, grade, output=output))
     assert qualities(output) == ([0.5, 1], (0, 1))
