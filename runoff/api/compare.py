@@ -63,10 +63,10 @@ def compare(
     def argument(given: Source | Policy) -> Argument:
         if Named.is_one(given):
             return Named.of(given, rules)  # type: ignore[arg-type]
-        return read_task_set(given, options, needs_labels=False)
+        return read_task_set(given, options)
 
     first = argument(a)
-    recording = None if on is None else read_task_set(on, options, needs_labels=False)
+    recording = None if on is None else read_task_set(on, options)
     common = None if policy is None else as_policy(policy, rules)
     comparisons = [
         analysis.compare(

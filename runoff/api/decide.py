@@ -58,7 +58,7 @@ def decide(
     if to_label is not None:  # Only this needs the answers' texts, which replay leaves behind.
         source = load(source, **only(LoadOptions, options))
         options["labels"] = None
-    task_set = read_task_set(source, options, needs_labels=False, keeps_unlabelled=True)
+    task_set = read_task_set(source, options, keeps_unlabelled=True)
     hashes = input_hashes(task_set, options["prices"])
     decision = analysis.decide(
         task_set, goal, as_list(options["score"]), sweep, input_sha256=hashes

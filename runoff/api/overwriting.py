@@ -20,11 +20,11 @@ def protect(output: str | os.PathLike[str] | None, *inputs: object) -> None:
         from runoff_traces.sources import files_of
 
         named = [Path(name) for name in inputs if isinstance(name, str | os.PathLike)]
-        files = list(named)
         for name in named:
-            with suppress(InputError):  # It is no source, or reading it will say what is wrong.
-                files += files_of(str(name))
-        taken = any(file.exists() and output.samefile(file) for file in files)
+            # It may be no source, such as a policy's text. If it is, reading it says what is wrong.
+            with suppress(InputError, OSError):
+                taken |= name.exists() and output.samefile(name)
+                taken |= any(map(output.samefile, files_of(str(name))))
     if taken:
         raise InputError(f"{output}: is an input or part of a run. Choose another `output`.")
 

@@ -1,6 +1,5 @@
 """Replay policies on a recording."""
 
-import os
 from typing import Unpack
 
 from runoff.api.load import Source, load
@@ -11,11 +10,10 @@ from runoff.options.values import as_list
 from runoff_accounting.tariffs import tariff_of
 from runoff_replay.data.task_set import TaskSet, for_replay
 from runoff_replay.engine.sweep import Sweep
-from runoff_replay.policies.policy import Policy, as_policy
+from runoff_replay.policies.policy import Policy, rule_or_policy
 from runoff_replay.policies.pool import Choice, Pool
 from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS
-from runoff_replay.policies.settings import AnyRule
 from runoff_replay.replaying import replay as analysis
 from runoff_replay.replaying.replay import Replay
 from runoff_replay.trials.lineup import Request
@@ -35,7 +33,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
         InputError: The input is malformed, or cannot replay a policy that was asked for.
     """
     request = Request(
-        rules=[_rule_or_policy(given) for given in as_list(options["policy"])],
+        rules=[rule_or_policy(given) for given in as_list(options["policy"])],
         n=as_list(options["n"]),
         deadlines_ms=as_list(options["deadline_ms"]),
         scores=as_list(options["score"]),
@@ -46,7 +44,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
         parameters={name: options.get(name) for name in PARAMETERS},
     )
     sweep = Sweep(options["pools"], options["seed"], options["executor"])
-    task_set = read_task_set(source, options, needs_labels=False)
+    task_set = read_task_set(source, options)
     hashes = input_hashes(task_set, options["prices"])
     return analysis.replay(
         task_set,
@@ -59,11 +57,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
 
 
 def read_task_set(
-    source: Source,
-    options: ReadOptions,
-    *,
-    needs_labels: bool = True,
-    keeps_unlabelled: bool = False,
+    source: Source, options: ReadOptions, *, keeps_unlabelled: bool = False
 ) -> TaskSet:
     """The source's tasks, within `arms` and `labelled_only` where the command has those."""
     tasks = only(TaskOptions, options)
@@ -74,20 +68,12 @@ def read_task_set(
         tariff_of(recording, prices),
         arms=as_list(tasks.get("arms")),
         labelled_only=tasks.get("labelled_only", False),
-        needs_labels=needs_labels,
         keeps_unlabelled=keeps_unlabelled,
     )
 
 
 def input_hashes(task_set: TaskSet, prices: File | None) -> dict[str, str]:
-    hashes = dict(task_set.candidates.recording.origin.input_sha256)
+    hashes = dict(task_set.origin.input_sha256)
     if prices:
         hashes["prices"] = sha256(as_path(prices))
     return hashes
-
-
-def _rule_or_policy(given: AnyRule | Policy | os.PathLike[str]) -> AnyRule | Policy:
-    """A name is a rule's, unless it has a file's suffix or a policy's colon."""
-    if isinstance(given, os.PathLike) or (isinstance(given, str) and {".", ":"} & set(given)):
-        return as_policy(given)
-    return given

@@ -135,7 +135,9 @@ def _with_evidence(
     sweep = Sweep("all", options["seed"], options["executor"])
     ran_live = recording.tasks["policy"].count() > 0
     try:
-        task_set = read_task_set(recording, options, needs_labels=is_check, keeps_unlabelled=True)
+        task_set = read_task_set(recording, options, keeps_unlabelled=True)
+        if is_check:
+            task_set.require_labels()
     except InputError as error:
         if has_goal or scores or options["threshold"] is not None or _is_graded(recording):
             raise

@@ -10,7 +10,7 @@ from runoff.options.load import LoadOptions, names_of
 from runoff.options.show import ShowOptions
 from runoff.options.values import as_list
 from runoff_accounting.tariffs import tariff_of
-from runoff_replay.policies.policy import Policy, as_policy
+from runoff_replay.policies.policy import Policy, rule_or_policy
 from runoff_replay.showing import show as analysis
 from runoff_replay.showing.show import RunList, TaskList, WholeTask
 from runoff_traces.base.errors import InputError
@@ -50,7 +50,6 @@ def show(
     if task is None:
         return analysis.task_list(recording, tariff)
     task_id = str(task)
-    analysis.require_task(recording, task_id)
     policies = list(_policies(recording, task_id, as_list(options["policy"])))
     content = read_content(recording, [task_id])
     return analysis.whole_task(recording, task_id, content, tariff, policies)
@@ -64,8 +63,8 @@ def _narrows(options: ShowOptions) -> bool:
 def _policies(
     recording: Recording, task_id: str, given: list[str | Policy | Path]
 ) -> Iterator[Policy]:
-    for policy in given:
-        if isinstance(policy, str) and policy.isidentifier() and not Path(policy).is_file():
-            yield from analysis.on_whole_pool(recording, task_id, policy)
+    for policy in map(rule_or_policy, given):
+        if isinstance(policy, Policy):
+            yield policy
         else:
-            yield as_policy(policy)
+            yield from analysis.on_whole_pool(recording, task_id, policy)

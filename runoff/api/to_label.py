@@ -19,7 +19,7 @@ def write_to_label(
     """The labels that are known follow the empty rows, since `labels` replaces a source's own."""
     label = pl.col("quality").eq(1).alias("correct")
     if scale is not None:
-        label = (scale.low + pl.col("quality") * scale.width).round(12).alias("quality")
+        label = scale.quality_at(pl.col("quality")).round(12).alias("quality")
     rows = wanted.with_columns(quality=pl.lit(None, pl.Float64))
     if recording.labels is not None:
         rows = pl.concat([rows, recording.labels.select(rows.columns)])

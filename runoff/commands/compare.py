@@ -5,7 +5,6 @@ from typing import Annotated, Unpack
 import typer
 from typer import Argument
 
-import runoff
 from runoff.commands.results import Exit, Saving, emit, protect_inputs
 from runoff.options.compare import CompareOptions
 from runoff.options.values import as_list
@@ -30,10 +29,11 @@ def compare(
       runoff compare policy.json runs/live
       runoff compare policy.json runs/served --since 24h --max-cost-increase 25
     """
-    from runoff.views.compare import view_of
+    import runoff.views.compare  # It registers the views.
+    from runoff.views.model import view
 
     protect_inputs(saving, options, a, *others, *as_list(options["on"]), options["policy"])
     comparison = runoff.compare(a, *others, **options)
-    emit(comparison, saving, view_of(comparison), whole_markdown=True)
+    emit(comparison, saving, view(comparison), whole_markdown=True)
     if not comparison.passed:
         raise typer.Exit(Exit.GATE_SAID_NO)

@@ -1,6 +1,5 @@
 """`runoff replay`."""
 
-from pathlib import Path
 from typing import Annotated, Unpack
 
 from typer import Option
@@ -37,7 +36,6 @@ def replay(
     paths = list(sources or ())
     if traces:
         paths.append(traces)
-    files = [policy for policy in as_list(options["policy"]) if isinstance(policy, Path)]
-    protect_inputs(saving, options, *paths, *files)
+    protect_inputs(saving, options, *paths, *as_list(options["policy"]))
     result = runoff.replay(paths, **options)
     emit(result, saving, replay_view(result))

@@ -1,6 +1,5 @@
 """`runoff show`."""
 
-from pathlib import Path
 from typing import Annotated, Unpack
 
 from typer import Argument
@@ -31,6 +30,6 @@ def show(
     import runoff.views.show  # It registers the views.
     from runoff.views.model import view
 
-    protect_inputs(saving, options, source, *map(Path, as_list(options["policy"])))
+    protect_inputs(saving, options, source, *as_list(options["policy"]))
     shown = runoff.show(source, task, **options)
     emit(shown, saving, view(shown))

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 from runoff.options.declare import Flag, switch
 from runoff.options.load import ReadOptions
 from runoff.options.values import deadlines, items, whole_numbers
+from runoff_traces.format.policy_text import is_text
 
 if TYPE_CHECKING:
     from runoff_replay.policies.policy import Policy
@@ -16,20 +17,17 @@ if TYPE_CHECKING:
 PoolKind = Literal["prefix", "all"]
 POOLS_HELP = "Use each task's first n candidates (prefix), or the mean over every set of n (all)."
 _SETTING = re.compile(r"\w+ *=")
-_POLICY_TEXT = re.compile(r"\w+: *\w+ *=")
 
 
-def _rules_or_files(flag: str, values: Iterable[str]) -> list[Any]:
+def _rules_or_files(flag: str, values: Iterable[str]) -> list[str]:
     """Commas part rules and files, but also the settings of a policy such as vote:n=8,spare=2."""
     names: list[str] = []
     for item in items(flag, values):
-        if names and _SETTING.match(item) and _POLICY_TEXT.match(names[-1]):
+        if names and _SETTING.match(item) and is_text(names[-1]):
             names[-1] += f",{item}"
         else:
             names.append(item)
-    return [
-        Path(name) if Path(name).suffix and not _POLICY_TEXT.match(name) else name for name in names
-    ]
+    return names
 
 
 class TaskOptions(TypedDict, total=False):

@@ -18,12 +18,6 @@ _LIMITED = {"max_cost_increase": "cost", "max_latency_increase": "latency"}
 _BASES = {"measured": "as it really ran", "replayed": "replayed", "predicted": "the prediction"}
 
 
-def view_of(result: Comparison | Comparisons) -> Iterator[Block]:
-    if isinstance(result, Comparisons):
-        return comparisons_view(result)
-    return comparison_view(result)
-
-
 @view.register
 def comparison_view(comparison: Comparison) -> Iterator[Block]:
     yield Headline(_headline(comparison))

@@ -22,9 +22,9 @@ def name_of(policy: Policy) -> str:
     return policy.filled_in(noun) + _source(policy)
 
 
-def points(value: float, unit: str = "point") -> str:
+def points(value: float) -> str:
     """`1 point`, `0.85 points`."""
-    return f"1 {unit}" if value == 1 else f"{value:g} {unit}s"
+    return "1 point" if value == 1 else f"{value:g} points"
 
 
 def sentence(words: str) -> str:

@@ -6,12 +6,13 @@ import pytest
 
 import runoff
 from runoff.render.markdown import markdown
-from runoff.views.compare import view_of
+from runoff.views.model import register_every_view, view
 from tests.deciding.tables import RIGHT, live, repeated
 
 
 def printed(comparison):
-    return markdown(view_of(comparison)).replace("\\~", "~")
+    register_every_view()
+    return markdown(view(comparison)).replace("\\~", "~")
 
 
 @pytest.mark.parametrize(("fan_out", "is_marked"), [(1, False), (8, True)])

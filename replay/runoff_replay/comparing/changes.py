@@ -55,7 +55,7 @@ def saving_usd(a: Row, b: Row) -> tuple[Decimal | None, Decimal | None] | None:
 def _headroom(trial: Trial) -> float:
     """The most that its cost can be, as a multiple of what is known of it."""
     upper = trial.upper_cost
-    if upper is None or trial.task_set.candidates.recording.origin.gaps:
+    if upper is None or trial.task_set.origin.gaps:
         return np.inf
     if upper == trial.known_cost:
         return 1

@@ -174,7 +174,7 @@ def _unknown_points(a: Trial, b: Trial) -> float:
 
 
 def _require_one_scale(a: TaskSet, b: TaskSet) -> None:
-    ours, theirs = (side.candidates.recording.origin.quality_scale or UNIT_SCALE for side in (a, b))
+    ours, theirs = (side.origin.quality_scale or UNIT_SCALE for side in (a, b))
     if a.has_labels and b.has_labels and ours != theirs:
         raise InputError(
             f"{a.name} is graded on {ours} and {b.name} on {theirs}, so "

@@ -7,11 +7,10 @@ from typing import Final
 import numpy as np
 
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.engine.as_ran import stages_reached
+from runoff_replay.engine.as_ran import performance_of
 from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.pool import ABSTAIN
 from runoff_replay.trials.profile import launches_of
 from runoff_traces.base.findings import Finding
 
@@ -25,29 +24,14 @@ def made_picks(task_set: TaskSet) -> bool:
 
 def what_ran(task_set: TaskSet, plain: Policy, sweep: Sweep) -> Performance:
     """`plain` picks from the whole pool of each task, where the run itself picked nothing."""
-    tasks = len(task_set)
     spend = task_set.candidates.spending.by_task
     paid = {name: amounts[task_set.numbers] for name, amounts in spend.items()}
     totals = {name: Fraction(int(amounts.sum())) for name, amounts in paid.items()}
-    performance = Performance(
-        counted=np.ones(tasks, bool),
-        picked=np.zeros(tasks),
-        answered=np.zeros(tasks),
-        correct=np.zeros(tasks),
-        unknown=np.zeros(tasks),
-        available=np.zeros(tasks),
-        drawn=task_set.launched.astype(float),
-        handed_over=stages_reached(plain, task_set.launched),
-        lag_sensitive=np.zeros(tasks, bool),
-        pick=np.full(tasks, ABSTAIN),
-        latency_ms=np.full(tasks, np.nan),
-        path_tokens=np.full(tasks, np.nan),
-        relative_cost=paid.get("known", np.zeros(tasks)).astype(float),
-        spent=defaultdict(Fraction, totals),
-        at_risk={},
-    )
+    cost = paid.get("known", np.zeros(len(task_set))).astype(float)
+    pick = launches_of(task_set, "pick").copy()
+    performance = performance_of(task_set, plain, pick, defaultdict(Fraction, totals), cost)
     if made_picks(task_set):
-        return _as_picked(task_set, performance)
+        return performance
     return _from_whole_pools(task_set, performance, plain, sweep)
 
 
@@ -56,28 +40,11 @@ def says_unfinished(finding: Finding) -> bool:
     return finding.is_gap and finding.code in _UNFINISHED
 
 
-def _as_picked(task_set: TaskSet, performance: Performance) -> Performance:
-    pick = launches_of(task_set, "pick")
-    candidates = task_set.candidates
-    quality, best = task_set.picked_quality(pick), np.zeros(len(task_set))
-    for launch in range(task_set.launched.max(initial=0)):
-        drawn = np.where(launch < task_set.launched, launch, ABSTAIN)
-        best = np.fmax(best, task_set.picked_quality(drawn))
-    return performance._replace(
-        pick=pick,
-        picked=(pick != ABSTAIN).astype(float),
-        answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
-        correct=np.nan_to_num(quality),
-        unknown=np.isnan(quality).astype(float),
-        available=best,
-        latency_ms=task_set.tasks["wall_ms"].to_numpy(),
-    )
-
-
 def _from_whole_pools(
     task_set: TaskSet, performance: Performance, plain: Policy, sweep: Sweep
 ) -> Performance:
     sizes = task_set.sizes
+    performance = performance._replace(latency_ms=np.full(len(sizes), np.nan))
     for size in np.unique(sizes[sizes > 0]):
         alike = task_set.where(sizes == size)
         policy = plain.with_n(max(1, alike.largest_n(plain.arms)))

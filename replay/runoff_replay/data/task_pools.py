@@ -16,7 +16,7 @@ from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
 from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.format.vocabulary import Split
-from runoff_traces.tables.schema import task_values
+from runoff_traces.tables.schema import Origin, task_values
 
 _FEW: Final = 0.05
 
@@ -41,8 +41,12 @@ class TaskPools:
         return self.tasks.height
 
     @property
+    def origin(self) -> Origin:
+        return self.candidates.recording.origin
+
+    @property
     def name(self) -> str:
-        return self.candidates.recording.origin.name
+        return self.origin.name
 
     @cached_property
     def numbers(self) -> Ints:

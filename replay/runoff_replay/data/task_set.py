@@ -46,13 +46,12 @@ class TaskSet(TaskPools):
         *,
         arms: Sequence[str] = (),
         labelled_only: bool = False,
-        needs_labels: bool = True,
         keeps_unlabelled: bool = False,
     ) -> "TaskSet":
         """The tasks whose answers count. Raises InputError if there are none.
 
         Tasks that lack a label are left out with `labelled_only`. Otherwise a few are, unless it
-        `keeps_unlabelled`. Unless it `needs_labels`, a recording with no labels at all is taken.
+        `keeps_unlabelled`. A recording with no labels at all is taken whole.
         """
         name = recording.origin.name
         if recording.origin.not_replayable:
@@ -63,13 +62,9 @@ class TaskSet(TaskPools):
         task_set = _where(candidates, SCORED).only_arms(arms)
         if not len(task_set):
             raise InputError(f"{name}: no task ran to its end. Finish the run with `resume=True`.")
-        if candidates.has_labels:
-            if keeps_unlabelled and not labelled_only:
-                return task_set
-            return task_set._labelled(however_few=labelled_only)
-        if needs_labels:
-            task_set.require_labels()
-        return task_set
+        if not candidates.has_labels or (keeps_unlabelled and not labelled_only):
+            return task_set
+        return task_set._labelled(however_few=labelled_only)
 
     def require_labels(self) -> None:
         """Raises InputError if there are none, with the likely cause."""
@@ -82,7 +77,7 @@ class TaskSet(TaskPools):
     @property
     def promised_size(self) -> int:
         """The size that the source's format promises every pool. A smaller one is a fault."""
-        is_lab = self.candidates.recording.origin.default_threshold is not None
+        is_lab = self.origin.default_threshold is not None
         return _LAB_SIZE if is_lab and len(self.split(Split.CALIBRATION)) else 0
 
     def with_enough(self, n: int | None = None) -> "TaskSet":
@@ -157,7 +152,7 @@ class TaskSet(TaskPools):
         """The policy with its scores and arms named. Raises InputError if the data lacks them."""
         if policy.definition.needs_answer and not self.candidates.has_answers:
             fault = f"{self.name}: holds no answers, so {policy.name} cannot be replayed."
-            advice = grading_advice(self.candidates.recording.origin.parts)
+            advice = grading_advice(self.origin.parts)
             raise InputError(f"{fault} {advice or ''}".strip())
         arms, score = policy.arms, None
         if not self.ran_live:  # A live run may never have needed one of its arms.
@@ -187,7 +182,7 @@ class TaskSet(TaskPools):
     @property
     def how_to_mend(self) -> str:
         """How to get the candidates that are missing or were lost."""
-        origin = self.candidates.recording.origin
+        origin = self.origin
         if not any(manifest.plan.n for manifest in origin.manifests):
             return "Make those calls, and add them to the source."
         return f"Repeat the run that made {origin.name}, with `resume=True`, to make those calls."

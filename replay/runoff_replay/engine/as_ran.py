@@ -51,43 +51,47 @@ def stages_as_ran(task_set: TaskSet, policy: Policy) -> Iterator[StageAsRan]:
 
 def as_ran(task_set: TaskSet, policy: Policy) -> Performance:
     candidates, size = task_set.candidates, len(task_set)
-    launched = task_set.launched
-    pick, best, finish, cost = np.full(size, ABSTAIN), *np.zeros((3, size))
+    pick, finish, cost = np.full(size, ABSTAIN), np.zeros(size), np.zeros(size)
     spent: dict[str, Fraction] = defaultdict(Fraction)
     for stage, tasks, rows, _, own, expired in stages_as_ran(task_set, policy):
         pick[tasks] = standing_pick(pick[tasks], own, expired)
-        best[tasks] = np.fmax(best[tasks], np.fmax.reduce(candidates.quality[rows], axis=1))
         finish[tasks] = candidates.draws(stage.score).settled_ms[rows].max(axis=1)
         for part in candidates.spending.parts(stage.score).values():
             for name, amounts in part.items():
                 spent[name] += int(amounts[rows].sum())
             if "known" in part:
                 cost[tasks] += part["known"][rows].sum(axis=1).astype(float)
+    found = performance_of(task_set, policy, pick, spent, cost)
+    return found._replace(latency_ms=np.where(np.isnan(found.latency_ms), finish, found.latency_ms))
 
-    wall_ms, quality = task_set.tasks["wall_ms"].to_numpy(), task_set.picked_quality(pick)
+
+def performance_of(
+    task_set: TaskSet, policy: Policy, pick: Ints, spent: dict[str, Fraction], cost: Floats
+) -> Performance:
+    """Of these picks among the candidates that were really launched, at their real times."""
+    size, launched = len(task_set), task_set.launched
+    quality, best = task_set.picked_quality(pick), np.zeros(size)
+    for launch in range(launched.max(initial=0)):
+        best = np.fmax(best, task_set.picked_quality(np.where(launch < launched, launch, ABSTAIN)))
+    # A stage takes over only when all before it have run out.
+    before = np.cumsum([stage.draws for stage in policy.stages[:-1]])
     return Performance(
         counted=np.ones(size, bool),
         picked=(pick != ABSTAIN).astype(float),
-        answered=task_set.picked_flags(candidates.is_answer, pick).astype(float),
+        answered=task_set.picked_flags(task_set.candidates.is_answer, pick).astype(float),
         correct=np.nan_to_num(quality),
         unknown=np.isnan(quality).astype(float),
         available=best,
         drawn=launched.astype(float),
-        handed_over=stages_reached(policy, launched),
+        handed_over=(launched[:, None] > before).astype(float),
         lag_sensitive=np.zeros(size, bool),
         pick=pick,
-        latency_ms=np.where(np.isnan(wall_ms), finish, wall_ms),
+        latency_ms=task_set.tasks["wall_ms"].to_numpy(),
         path_tokens=np.full(size, np.nan),
         relative_cost=cost,
         spent=spent,
         at_risk={},
     )
-
-
-def stages_reached(policy: Policy, launched: Ints) -> Floats:
-    """[task, stage after the first]. A stage takes over only when all before it have run out."""
-    before = np.cumsum([stage.draws for stage in policy.stages[:-1]])
-    return (launched[:, None] > before).astype(float)
 
 
 def _pool(stage: Policy, every: Pool, rows: Ints, began_ms: Floats) -> Pool:

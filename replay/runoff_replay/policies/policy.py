@@ -11,7 +11,7 @@ import msgspec
 
 from runoff_replay.policies.policy_file import FORMAT_VERSION, PolicyFile, Setup
 from runoff_replay.policies.pool import Choice, Pool
-from runoff_replay.policies.rule import Rule, in_range
+from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS, RULES
 from runoff_replay.policies.schedule import Schedule
 from runoff_replay.policies.settings import (
@@ -215,7 +215,7 @@ class Policy(Schedule):
         """With the same picks, but its last stage stops at the top score if its rule can."""
         if score_max is None:
             return self
-        in_range("score_max", score_max, -1e300, 1e300, "a finite number")
+        checked("score_max", score_max)
         if self.then is not None:
             return replace(self, then=self.then.stopping_at(score_max))
         if "stop_at" not in self.definition.parameters:
@@ -277,6 +277,14 @@ def as_policy(given: Policy | str | os.PathLike[str], rules: Iterable[AnyRule] =
     if policy_text.is_text(given):
         return Policy.parse(str(given), rules)
     return Policy.load(as_path(given), rules)
+
+
+def rule_or_policy(given: AnyRule | Policy | os.PathLike[str]) -> AnyRule | Policy:
+    """A word is a rule's name, unless it has a suffix or a colon, or is only a file's name."""
+    if isinstance(given, str):
+        is_file = given not in RULES and os.path.isfile(given)  # noqa: PTH113, for a long name
+        return as_policy(given) if is_file or {".", ":"} & set(given) else given
+    return as_policy(given) if isinstance(given, os.PathLike) else given
 
 
 def parse_policy(content: bytes, place: str, rules: Iterable[AnyRule] = ()) -> Policy:

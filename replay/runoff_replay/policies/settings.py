@@ -13,6 +13,7 @@ AnyRule: TypeAlias = str | Rule | Callable[..., Choice]
 MAX_STAGES: Final = 16
 _RANGES: Final = {
     "deadline_ms": Range(0, 1e12, "from 0 to 1e12 milliseconds"),
+    "score_max": Range(-1e300, 1e300, "a finite number"),
     "spare": Range(0, MAX_N, f"a whole number from 0 to {MAX_N:,}", whole=True),
 }
 

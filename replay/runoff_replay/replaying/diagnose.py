@@ -93,7 +93,7 @@ def diagnose(task_set: TaskSet, scores: Sequence[str], n: int, sweep: Sweep) -> 
         missed_in_order=int((in_order.available > in_order.correct).sum()),
         verifiers=[diagnose_score(task_set, score, n, sweep) for score in scores],
     )
-    scale = task_set.candidates.recording.origin.quality_scale
+    scale = task_set.origin.quality_scale
     codes = {finding.code for finding in task_set.findings()}
     if scores:  # They pick as well among answers that never agree.
         codes.discard("answers_never_agree")

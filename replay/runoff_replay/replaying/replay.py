@@ -49,11 +49,11 @@ class Picks:
             "selected_id": task_set.picked_values("candidate_id", self.launch),
         }
         quality = task_set.picked_quality(self.launch)
-        scale = task_set.candidates.recording.origin.quality_scale
+        scale = task_set.origin.quality_scale
         labels: dict[str, Any] = {}
         if scale:
-            labels["selected_quality"] = scale.low + scale.width * quality
-            labels["best_available_quality"] = scale.low + scale.width * self.available
+            labels["selected_quality"] = scale.quality_at(quality)
+            labels["best_available_quality"] = scale.quality_at(self.available)
         elif task_set.has_labels:
             labels["selected_correct"] = quality == 1
             labels["correct_available"] = self.available > 0
@@ -152,7 +152,7 @@ def replay(
     elif has_labels:
         diagnoses = _diagnoses(task_set, policies, task_set.scores(request.scores), sweep)
     return Replay(
-        kind=task_set.candidates.recording.origin.kind,
+        kind=task_set.origin.kind,
         pools=sweep.pools,
         seed=sweep.seed,
         threshold=planned.threshold,
@@ -243,7 +243,7 @@ def _diagnoses(
 
 
 def _no_labels(task_set: TaskSet) -> Finding:
-    advice = grading_advice(task_set.candidates.recording.origin.parts)
+    advice = grading_advice(task_set.origin.parts)
     said = "Labels are lacking, so these figures say nothing of how often an answer is right."
     return note("no_labels", said, fix=advice or "Give labels in a file, with `labels`.")
 

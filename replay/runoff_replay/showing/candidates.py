@@ -1,5 +1,6 @@
 """A task's candidates for a person to read: each with its label, scores, texts, cost and calls."""
 
+import difflib
 from decimal import Decimal
 
 import msgspec
@@ -8,7 +9,7 @@ import polars as pl
 from runoff_accounting.costs import priced
 from runoff_accounting.prices import Tariff
 from runoff_traces.base.documents import money_text
-from runoff_traces.base.errors import InputError
+from runoff_traces.base.errors import InputError, listed
 from runoff_traces.format.scale import UNIT_SCALE
 from runoff_traces.tables.assembly import only_tasks
 from runoff_traces.tables.content import Content
@@ -44,13 +45,22 @@ class ShownCandidate(msgspec.Struct, frozen=True, kw_only=True):
     calls: list[TimedCall]  # Those that have a start.
 
 
+def one_task(recording: Recording, task_id: str) -> Recording:
+    """Raises InputError, naming the nearest ids, if there is no such task."""
+    ids = recording.tasks["task_id"]
+    if task_id not in ids:
+        near = ids.filter(ids.str.contains(task_id, literal=True)).head(5).to_list()
+        near = near or difflib.get_close_matches(task_id[:200], ids.head(10_000).to_list(), 5)
+        hint = f"The nearest are {listed(near)}" if near else f"Its tasks are {listed(ids)}"
+        raise InputError(f"{recording.origin.name}: has no task {task_id}. {hint}.")
+    return only_tasks(recording, ids == task_id)
+
+
 def candidates_of(
     recording: Recording, task_id: str, content: Content | None = None, tariff: Tariff | None = None
 ) -> list[ShownCandidate]:
     """In launch order. Raises InputError if there is no such task."""
-    if not (is_wanted := recording.tasks["task_id"] == task_id).any():
-        raise InputError(f"{recording.origin.name}: has no candidates for a task {task_id}.")
-    alone = only_tasks(recording, is_wanted)
+    alone = one_task(recording, task_id)
     rows = (
         labelled(alone)
         .join(spent_by(alone.calls, tariff, "launch"), "launch", "left", maintain_order="left")
@@ -82,7 +92,7 @@ def labelled(recording: Recording) -> pl.DataFrame:
     labels = pl.DataFrame(schema=LABELS) if recording.labels is None else recording.labels
     scale = recording.origin.quality_scale or UNIT_SCALE
     joined = recording.candidates.join(labels, on=IDS, how="left", maintain_order="left")
-    return joined.with_columns(quality=(scale.low + scale.width * pl.col("quality")).round(9))
+    return joined.with_columns(quality=scale.quality_at(pl.col("quality")).round(9))
 
 
 def spent_by(calls: pl.DataFrame, tariff: Tariff | None, by: str) -> pl.DataFrame:

@@ -15,8 +15,8 @@ from runoff_replay.engine.cascades import Player
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
 from runoff_replay.policies.words import Evidence, Reasons, Seen, Votes
-from runoff_traces.base.errors import InputError, counted, listed
-from runoff_traces.tables.assembly import only_tasks
+from runoff_replay.showing.candidates import one_task
+from runoff_traces.base.errors import counted, listed
 from runoff_traces.tables.schema import Recording
 
 
@@ -47,11 +47,9 @@ def why_picked(recording: Recording, task_id: str, policy: Policy) -> Explanatio
 
     Raises InputError if there is no such task, or if the task cannot replay the policy.
     """
-    if not (is_wanted := recording.tasks["task_id"] == task_id).any():
-        raise InputError(f"{recording.origin.name}: has no task {task_id}.")
     origin = replace(recording.origin, not_replayable=None)
-    alone = replace(only_tasks(recording, is_wanted), labels=None, origin=origin)
-    task_set = TaskSet.of(alone, needs_labels=False)
+    alone = replace(one_task(recording, task_id), labels=None, origin=origin)
+    task_set = TaskSet.of(alone)
     # What the whole recording has, one task may lack: every candidate of it may have failed.
     task_set.candidates.has_answers = recording.candidates["answer_key"].count() > 0
     task_set.candidates.score_names = recording.score_names

@@ -1,6 +1,5 @@
 """A source as a person looks through it: its runs, the tasks of a run, or one task whole."""
 
-import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,14 +13,19 @@ from runoff_accounting.prices import Tariff
 from runoff_replay.policies.policy import Policy, parse_policy
 from runoff_replay.policies.rules.best_of import PROXY
 from runoff_replay.policies.rules.votes import VOTE
-from runoff_replay.policies.settings import rule_for
-from runoff_replay.showing.candidates import ShownCandidate, candidates_of, labelled, spent_by
+from runoff_replay.policies.settings import AnyRule, rule_for
+from runoff_replay.showing.candidates import (
+    ShownCandidate,
+    candidates_of,
+    labelled,
+    one_task,
+    spent_by,
+)
 from runoff_replay.showing.explain import Explanation, why_picked
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding
 from runoff_traces.format.vocabulary import Role
-from runoff_traces.tables.assembly import only_tasks
 from runoff_traces.tables.content import Content
 from runoff_traces.tables.schema import IDS, IS_TASK, Recording
 
@@ -124,16 +128,6 @@ def task_list(recording: Recording, tariff: Tariff | None) -> TaskList:
     return TaskList(source, origin.kind, tasks, _findings(recording, tariff))
 
 
-def require_task(recording: Recording, task_id: str) -> None:
-    """Raises InputError, naming the nearest ids, if there is no such task."""
-    ids = recording.tasks["task_id"]
-    if task_id not in ids:
-        near = ids.filter(ids.str.contains(task_id, literal=True)).head(5).to_list()
-        near = near or difflib.get_close_matches(task_id[:200], ids.head(10_000).to_list(), 5)
-        hint = f"The nearest are {listed(near)}" if near else f"Its tasks are {listed(ids)}"
-        raise InputError(f"{recording.origin.name}: has no task {task_id}. {hint}.")
-
-
 def whole_task(
     recording: Recording,
     task_id: str,
@@ -143,7 +137,7 @@ def whole_task(
 ) -> WholeTask:
     """With no policies, the picks are those of the policy that ran, or of the usual rules."""
     recording = with_saved_answers(recording, content)
-    alone = only_tasks(recording, recording.tasks["task_id"] == task_id)
+    alone = one_task(recording, task_id)
     task = alone.tasks.row(0, named=True)
     picks = [why_picked(recording, task_id, policy) for policy in policies]
     if not policies:
@@ -173,9 +167,9 @@ def with_saved_answers(recording: Recording, content: Content) -> Recording:
     return replace(recording, candidates=candidates.with_columns(answer=answer).drop("saved"))
 
 
-def on_whole_pool(recording: Recording, task_id: str, rule: str) -> list[Policy]:
+def on_whole_pool(recording: Recording, task_id: str, rule: AnyRule) -> list[Policy]:
     """A rule over all of a task's candidates: one policy for each arm, and for each score."""
-    alone = only_tasks(recording, recording.tasks["task_id"] == task_id)
+    alone = one_task(recording, task_id)
     for name, parameter in rule_for(rule).parameters.items():
         if parameter.required:
             raise InputError(

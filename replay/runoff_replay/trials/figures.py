@@ -25,7 +25,7 @@ class _Counted:
 
     def __init__(self, task_set: TaskSet, performance: Performance, kind: PoolKind) -> None:
         self.kind = kind
-        self.is_graded = task_set.candidates.recording.origin.quality_scale is not None
+        self.is_graded = task_set.origin.quality_scale is not None
         self.kept = slice(None) if performance.counted.all() else performance.counted
         self.tasks = int(performance.counted.sum())
         groups = task_set.clusters
@@ -112,7 +112,7 @@ def _accuracy(own: _Counted, performance: Performance) -> dict[str, Any]:
 
 def _quality(task_set: TaskSet, own: _Counted, performance: Performance) -> dict[str, Any]:
     """In the scale's own units. Right and wrong are 1 and 0."""
-    scale = task_set.candidates.recording.origin.quality_scale
+    scale = task_set.origin.quality_scale
     if not own.tasks:
         return {"quality_scale": scale}
 
@@ -151,7 +151,7 @@ def _costs(
         costs["mean_output_tokens"] = costs["mean_known_output_tokens"]
     if spending.unit == "tokens":
         costs["mean_tokens"] = float(known / tasks)
-    if task_set.candidates.recording.origin.gaps:
+    if task_set.origin.gaps:
         return costs
     if not spent["unbounded"]:
         costs["upper_cost_usd"] = spending.usd(known + spent["slack"])

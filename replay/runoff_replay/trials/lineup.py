@@ -9,12 +9,12 @@ from runoff_replay.data.scores import top_score
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.shortcuts import follows_the_clock
 from runoff_replay.policies.policy import Policy
-from runoff_replay.policies.rule import Rule, in_range
+from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import RULES
 from runoff_replay.policies.rules.best_of import FIRST, PROXY
 from runoff_replay.policies.rules.votes import VOTE, WEIGHTED_VOTE
 from runoff_replay.policies.schedule import deepest
-from runoff_replay.policies.settings import AnyRule, checked, rule_for
+from runoff_replay.policies.settings import AnyRule, checked, optional, rule_for
 from runoff_traces.base.errors import InputError, listed
 from runoff_traces.base.findings import Finding, note, warning
 
@@ -39,13 +39,10 @@ class Request:
 
     def __post_init__(self) -> None:
         settings = [*self.parameters.items(), ("max_in_flight", self.max_in_flight)]
-        settings += [("choices", self.choices)]
+        settings += [("choices", self.choices), ("score_max", self.score_max)]
         settings += [("deadline_ms", deadline) for deadline in self.deadlines_ms]
         for name, value in settings:
-            if value is not None:
-                checked(name, value)
-        if self.score_max is not None:
-            in_range("score_max", self.score_max, -1e300, 1e300, "a finite number")
+            optional(name, value)
         for n in self.n:
             checked("n", n)
         for spare in self.spare:

@@ -1,9 +1,11 @@
 """The range in which graded labels lie."""
 
 import math
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar, cast
 
 from runoff_traces.base.errors import InputError
+
+Share = TypeVar("Share")
 
 
 class Scale(NamedTuple):
@@ -19,9 +21,10 @@ class Scale(NamedTuple):
     def width(self) -> float:
         return self.high - self.low
 
-    def quality_at(self, share: float) -> float:
-        """A number from 0 to 1, in the scale's own units."""
-        return self.low + share * self.width
+    def quality_at(self, share: Share) -> Share:
+        """A number from 0 to 1, or an array or a column of them, in the scale's own units."""
+        quality: Share = self.low + cast(Any, share) * self.width
+        return quality
 
     def refusal(self, quality: float) -> str:
         """What to say of a quality that is not on the scale."""
