@@ -1,6 +1,9 @@
 """`runoff show`."""
 
-from typing import Annotated, Unpack
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Unpack
 
 from typer import Argument
 
@@ -28,8 +31,21 @@ def show(
       runoff show runs/a q17 --policy policy.json
     """
     import runoff.views.show  # It registers the views.
-    from runoff.views.model import view
+    from runoff.views.model import NextStep, view
 
     protect_inputs(saving, options, source, *as_list(options["policy"]))
     shown = runoff.show(source, task, **options)
-    emit(shown, saving, view(shown))
+    blocks = list(view(shown))
+    if isinstance(step := blocks[-1], NextStep):
+        blocks[-1] = replace(step, text=" ".join([step.text, *_reading_flags(options)]))
+    emit(shown, saving, blocks)
+
+
+def _reading_flags(options: Mapping[str, Any]) -> Iterator[str]:
+    """Those that the next command needs too, in order to read the source in the same way."""
+    for keyword in ("map", "verifier_role", "quality_scale", "labels", "prices"):
+        given = options[keyword]
+        if isinstance(given, Mapping):
+            given = [f"{ours}={theirs}" for ours, theirs in given.items()]
+        for value in as_list(given):
+            yield shlex.join([f"--{keyword.replace('_', '-')}", str(value)])

@@ -239,9 +239,13 @@ def _n(row: Row) -> str:
     return f"{row.n:,}"
 
 
+def _has_best_of_n(shown: list[Row]) -> bool:
+    return any(row.quality_scale and row.best_available_quality is not None for row in shown)
+
+
 def _ceiling_columns(shown: list[Row]) -> _Columns:
     """What n candidates hold, whichever rule picks among them."""
-    if shown[0].quality_scale:
+    if _has_best_of_n(shown):
         return {
             "best of n": lambda row: merit.shown(row, available_pct(row) if row.tasks else None)
         }
@@ -276,7 +280,7 @@ def _small_print(shown: list[Row], replay: Replay) -> Iterator[Block]:
             "pass@n is the chance that at least one of n candidates is right, and pass^n that "
             "all n are. Both are estimated from every recorded candidate."
         )
-    if shown[0].quality_scale:
+    if _has_best_of_n(shown):
         yield Aside("Best of n is the mean quality that always picking the best of n would get.")
     if replay.agreement_with:
         yield Aside(f"A row agrees where it gives the same answer as {replay.agreement_with} does.")

@@ -103,7 +103,8 @@ def task_view(result: WholeTask) -> Iterator[Block]:
     if labels:
         said += f", of which {counted(sum(labels), 'is', 'are')} right"
     elif ratings := [one.quality for one in result.candidates if one.quality is not None]:
-        said += f", whose quality is from {min(ratings):.3g} to {max(ratings):.3g}"
+        ends = dict.fromkeys(f"{end:.3g}" for end in (min(ratings), max(ratings)))
+        said += f", of quality {' to '.join(ends)}"
     yield Headline(f"{said}.")
     if about := {key: value for key, value in result.metadata.items() if value is not None}:
         yield Quotation(", ".join(f"{key}: {value}" for key, value in about.items()))

@@ -37,6 +37,19 @@ def test_each_view_ends_with_the_command_for_the_next(cli, pool, tmp_path):
         assert headline in shown.out
 
 
+def test_the_next_command_reads_the_source_in_the_same_way(cli, tmp_path):
+    (tmp_path / "rated.csv").write_text("the item,quality\nq1,4\nq1,4\n")
+    shown = cli("show", "rated.csv", "--map", "task_id=the item", "--quality-scale", "-5..5")
+    shown = cli(*shlex.split(shown.out.rpartition(": runoff ")[2]))
+    assert shown.out.startswith("Task q1 has 2 candidates, of quality 4.")
+
+
+def test_a_policy_too_long_to_be_a_files_name_is_no_input_to_protect(cli, pool, tmp_path):
+    (tmp_path / "task.json").write_text("{}")
+    policy = "vote:n=2," + " " * 300 + "spare=0"
+    assert cli("show", pool, "q1", "--policy", policy, "--output", "task.json").code == 0
+
+
 def test_a_task_list_has_votes_labels_and_only_costs_that_are_known(cli, pool, tmp_path):
     tasks = cli("show", pool, "--json", "--output", "tasks.csv").json["tasks"]
     columns = ("task_id", "commonest_answer", "votes", "correct", "cost_usd")

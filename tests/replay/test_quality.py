@@ -2,6 +2,7 @@
 
 import random
 
+import anyio
 import numpy as np
 import polars as pl
 import pytest
@@ -134,6 +135,29 @@ def test_best_of_n_that_stops_at_a_known_top_gets_rows_with_the_same_picks(progr
     every, stopping = (row for row in result.records if row.policy == "proxy")
     assert (stopping.stop_at, stopping.correct) == (1, every.correct)
     assert stopping.mean_candidates < 3 < every.mean_candidates
+
+
+def test_without_labels_or_answers_rows_are_held_against_the_highest_score(programs):
+    pl.read_csv(programs).select("task_id", "score").write_csv(programs)
+    result = runoff.replay(programs, n=8)
+    assert result.agreement_with == "proxy:n=8,score=score"
+    first, *best_of_n = (row.agreement_pct for row in result.records)
+    assert (first < 70, best_of_n) == (True, [100, 100])
+
+
+def test_a_live_run_that_stops_early_claims_no_best_of_n(cli, tmp_path):
+    async def generate(task, call):
+        call.no_model()
+        call.score(1)
+        return str(2 + call.candidate)
+
+    evaluation = runoff.Evaluation(generate=generate, grade=lambda answer, _: int(answer))
+    tasks = [{"id": "q", "input": "Write.", "reference": "A story"}]
+    options = {"output_dir": tmp_path / "live", "quality_scale": "1..5"}
+    anyio.run(lambda: runoff.run(evaluation, tasks, policy="proxy:n=4,stop_at=1", **options))
+    (row,) = runoff.replay(tmp_path / "live").records
+    assert (row.mean_quality, row.best_available_quality) == (2, None)
+    assert "best of n" not in cli("replay", "live").out.lower()
 
 
 def test_a_top_score_that_the_recording_exceeds_is_refused(rated):

@@ -124,7 +124,8 @@ def replay(
     if by in (None, "policy") and has_several_policies(task_set):
         alone = partial(replay, input_sha256=input_sha256, decisions=decisions)
         return _joined([(text, alone(own, request, sweep)) for text, own in by_policy(task_set)])
-    if not (task_set.candidates.has_answers or task_set.ran_live):
+    only_labels = not (task_set.candidates.has_answers or task_set.candidates.score_names)
+    if only_labels and not task_set.ran_live:
         task_set.require_labels()
     task_set = task_set.with_enough(request.largest_n)
     # This prices every call, so it goes before other arrays are made.
@@ -162,7 +163,7 @@ def replay(
         diagnosis_by_arm={arm: one for arm, one in diagnoses.items() if arm is not None},
         by=by,
         agreement_with=str(baseline) if baseline else None,
-        only_labels=not (task_set.candidates.has_answers or task_set.candidates.score_names),
+        only_labels=only_labels,
         findings=findings,
         validation=_validated(records),
         input_sha256=input_sha256,

@@ -120,11 +120,12 @@ def _quality(task_set: TaskSet, own: _Counted, performance: Performance) -> dict
         return round((scale or UNIT_SCALE).quality_at(share), 6)
 
     bounds = own.interval(performance.correct)
+    best = on_scale(own.total(performance.available) / own.tasks)
     return {
         "quality_scale": scale,
         "mean_quality": on_scale(own.total(performance.correct) / own.tasks),
         "quality_interval": bounds and (on_scale(bounds[0]), on_scale(bounds[1])),
-        "best_available_quality": on_scale(own.total(performance.available) / own.tasks),
+        "best_available_quality": None if task_set.ran_live else best,  # It may not draw all n.
     }
 
 
