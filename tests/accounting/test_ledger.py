@@ -102,12 +102,16 @@ def test_a_call_that_named_no_model_is_bounded_by_the_dearest_of_its_role(tmp_pa
     assert (found.failed_call_cost_usd, found.verification_cost_usd) == (None, 0)
 
 
-def test_the_size_of_a_slice_changes_nothing(tmp_path, prices, monkeypatch):
-    spans = [one for number in range(5) for one in best_of_two(f"q{number}")]
-    path = write(tmp_path, [*spans, span(attributes={"gen_ai.request.model": "m"})])
-    whole = runoff.account(path, prices=prices).to_dict()
-    monkeypatch.setattr("runoff_accounting.ledger._SLICE_CALLS", 3)
-    assert runoff.account(path, prices=prices).to_dict() == whole
+def test_a_source_that_is_priced_in_slices_adds_up(tmp_path, prices):
+    spans = write(tmp_path, [*best_of_two("q"), span(attributes={"gen_ai.request.model": "m"})])
+    table = tmp_path / "many.csv"
+    rows = "".join(f"t{call // 7},100,20\n" for call in range(140_000))
+    table.write_text(f"task_id,input_tokens,output_tokens\n{rows}")
+    few = runoff.account(spans, prices=prices).totals
+    ledger = runoff.account([table, spans], prices=prices)
+    assert ledger.totals.call_count == few.call_count + 140_000
+    assert ledger.totals.known_cost_usd == few.known_cost_usd + 84
+    assert (ledger.tasks.height, ledger.totals.calls_outside_tasks) == (20_001, 1)
 
 
 def test_a_surcharge_leaves_only_a_lower_bound(tmp_path, prices):

@@ -209,8 +209,9 @@ def test_threads_get_their_own_replies():
     assert keys == [str(n) for n in range(100, 124)]
 
 
-def test_a_worker_that_cannot_start_is_an_error_and_not_a_wrong_answer(monkeypatch):
-    monkeypatch.setattr("runoff_harness.answers.worker._PROGRAM", "no_such_module")
+def test_a_worker_that_cannot_start_is_an_error_and_not_a_wrong_answer(monkeypatch, tmp_path):
+    (tmp_path / "sympy.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with pytest.raises(InputError, match="math-verify could not be started") as raised:
         Worker().ask("fingerprint", "1+1")
     assert sys.executable in str(raised.value)

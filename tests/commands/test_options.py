@@ -81,7 +81,8 @@ def test_a_public_function_describes_each_parameter(name):
 def test_each_flag_has_its_keyword(name):
     own = {"as_json", "output", "backend", "directory", "traces", "allow_unknown"}
     flags = {p.name for p in COMMANDS[name].params if p.param_type_name == "option"}
-    assert flags - own - set(inspect.signature(PUBLIC[name]).parameters) == set()
+    function = runoff.record_program if name == "record" else PUBLIC[name]
+    assert flags - own - set(inspect.signature(function).parameters) == set()
 
 
 def test_a_misspelled_keyword_is_refused_before_any_work():

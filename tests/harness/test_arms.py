@@ -229,8 +229,7 @@ def test_a_run_whose_replies_are_all_reasoning_stops_early(run, stub, tmp_path, 
     "aborted",
     [Reply(finish_reason="abort"), Reply(raw=b'{"choices": []}'), Reply(finish_reason="error")],
 )
-def test_an_aborted_reply_is_retried(run, stub, tmp_path, aborted, monkeypatch):
-    monkeypatch.setattr("runoff_harness.recording.failures._FIRST_BACKOFF_S", 0)
+def test_an_aborted_reply_is_retried(run, stub, tmp_path, aborted):
     stub.script = in_turn(aborted, Reply())
     task_file(tmp_path, 1, reference=42)
     run("--model", "m", "-n", 1)

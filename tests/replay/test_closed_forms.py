@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import runoff
 from benchmarks.interval_coverage import coverage
-from runoff_replay.engine import closed_forms, sweep
+from runoff_replay.engine import closed_forms
 from runoff_replay.lab.exact import AnswerType, best_of, enumerated
 from runoff_replay.stats.intervals import error_bound, quantile_interval, share_interval
 from tests.replay.made import (
@@ -74,14 +74,16 @@ def test_availability_never_falls_as_n_grows(correct):
     assert [curve[0], curve[-1]] == pytest.approx([np.mean(correct), float(any(correct))])
 
 
-def test_a_row_depends_on_the_seed_but_not_on_the_executor_or_the_other_rows(monkeypatch):
-    monkeypatch.setattr(sweep, "_BLOCK_CELLS", 20_000)
-    made, options = recording(random_pools(3, 12, 9)), {"pools": "all", "policy": "vote"}
-    alone = runoff.replay(made, n=3, **options).records[0]
-    monkeypatch.setattr(sweep, "_OUTCOMES_AT_ONCE", 12)
+def test_a_row_depends_on_the_seed_but_not_on_the_executor_or_the_other_rows():
+    """There are enough tasks for two blocks, and enough policies for two passes over them."""
+    made, vote = recording(random_pools(3, 4200, 9)), runoff.Policy("vote", 3)
+    others = [runoff.Policy("proxy_threshold", 2, threshold=k / 500) for k in range(500)]
+    (alone,) = runoff.replay(made, policy=vote, pools="all").records
     with ThreadPoolExecutor(2) as executor:
-        assert runoff.replay(made, n=[8, 3], executor=executor, **options).records[1] == alone
-    assert runoff.replay(made, n=3, seed=1, **options).records[0] != alone
+        policies = [vote.with_n(8), *others, vote]
+        together = runoff.replay(made, policy=policies, pools="all", executor=executor)
+    assert together.records[-1] == alone
+    assert runoff.replay(made, policy=vote, pools="all", seed=1).records[0] != alone
 
 
 def test_an_expected_cost_is_exact(prices):
