@@ -9,7 +9,7 @@ from runoff.options.declare import with_options
 from runoff_replay.comparing import compare as analysis
 from runoff_replay.comparing.comparison import Comparison, Comparisons
 from runoff_replay.comparing.gate import Allowance
-from runoff_replay.comparing.sides import Argument, Named
+from runoff_replay.comparing.sides import Argument, GivenPolicy
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy, as_policy
 
@@ -61,8 +61,8 @@ def compare(
     rules, on, policy = list(options["rules"]), options["on"], options["policy"]
 
     def argument(given: Source | Policy) -> Argument:
-        if Named.is_one(given):
-            return Named.of(given, rules)  # type: ignore[arg-type]
+        if GivenPolicy.is_one(given):
+            return GivenPolicy.of(given, rules)  # type: ignore[arg-type]
         return read_task_set(given, options)
 
     first = argument(a)

@@ -16,7 +16,7 @@ from runoff_replay.policies.rule import Rule
 from runoff_replay.policies.rules import PARAMETERS
 from runoff_replay.replaying import replay as analysis
 from runoff_replay.replaying.replay import Replay
-from runoff_replay.trials.lineup import Request
+from runoff_replay.trials.lineup import Grid
 from runoff_traces.base.files import as_path, sha256
 
 __all__ = ["Choice", "Policy", "Pool", "Replay", "Rule", "replay"]
@@ -32,7 +32,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
     Raises:
         InputError: The input is malformed, or cannot replay a policy that was asked for.
     """
-    request = Request(
+    grid = Grid(
         rules=[rule_or_policy(given) for given in as_list(options["policy"])],
         n=as_list(options["n"]),
         deadlines_ms=as_list(options["deadline_ms"]),
@@ -48,7 +48,7 @@ def replay(source: Source, **options: Unpack[ReplayOptions]) -> Replay:
     hashes = input_hashes(task_set, options["prices"])
     return analysis.replay(
         task_set,
-        request,
+        grid,
         sweep,
         input_sha256=hashes,
         decisions=options["decisions"],

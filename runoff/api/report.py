@@ -23,10 +23,10 @@ from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.decide import decide
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
-from runoff_replay.replaying.evidence import deadline_curve, schedules
 from runoff_replay.replaying.replay import replay
+from runoff_replay.replaying.variations import deadline_curve, schedules
 from runoff_replay.showing.missed_tasks import Losses, MissedTask, losses
-from runoff_replay.trials.lineup import Request
+from runoff_replay.trials.lineup import Grid
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, listed
@@ -170,7 +170,7 @@ def _with_evidence(
     # The curves show the chosen rule with its own settings. A threshold suits only its own score.
     chosen = found.decision.chosen if found.decision else None
     settings = {**chosen.policy.parameters} if chosen else {}
-    request = Request(scores=scores, parameters=settings | {"threshold": options["threshold"]})
+    request = Grid(scores=scores, parameters=settings | {"threshold": options["threshold"]})
     replayed = replay(task_set, request, sweep, input_sha256=hashes)
     found = replace(found, replay=replayed)
 

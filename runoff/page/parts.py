@@ -11,8 +11,8 @@ from runoff_accounting.ledger import Ledger
 from runoff_judging.report import JudgeReport
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.policies.policy import Policy
-from runoff_replay.replaying.evidence import Schedule
 from runoff_replay.replaying.replay import Replay
+from runoff_replay.replaying.variations import Schedule
 from runoff_replay.showing.missed_tasks import Losses
 from runoff_replay.trials.rows import Row
 from runoff_traces.format.vocabulary import UsageProvenance

@@ -10,8 +10,7 @@ import numpy as np
 from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.recording.task_span import as_text
-from runoff_replay.data.symptoms import Tally, symptoms
-from runoff_replay.data.tallying import (
+from runoff_replay.data.symptom_counts import (
     Answers,
     Ended,
     count_labels,
@@ -19,6 +18,7 @@ from runoff_replay.data.tallying import (
     count_pools,
     is_label,
 )
+from runoff_replay.data.symptoms import Counts, symptoms
 from runoff_replay.policies.pool import NO_ANSWER
 from runoff_traces.base.findings import MOST_EXAMPLES, Finding, blockers
 from runoff_traces.format.scale import UNIT_SCALE, Scale
@@ -58,7 +58,7 @@ class EarlyChecks:
         scale: Scale | None = None,
         grading_advice: str | None = None,
     ) -> None:
-        self._tally, self._scale = Tally(grading_advice=grading_advice), scale or UNIT_SCALE
+        self._counts, self._scale = Counts(grading_advice=grading_advice), scale or UNIT_SCALE
         self._tasks = 0
         # An eval file may mean to vote on nothing, as for code, and to be scored afterwards.
         self._votes = "extract" in provenance
@@ -78,52 +78,52 @@ class EarlyChecks:
                 code = codes.setdefault(candidate.key, len(codes)) if candidate.key else NO_ANSWER
                 self._note(candidate, pool, code, (labels or {}).get(candidate.id))
         self._pool_tasks += [task_id] * len(pools)
-        self._tally.has_arms |= len(pools) > 1
+        self._counts.has_arms |= len(pools) > 1
         self._tasks += 1
         if self._tasks <= _FIRST_TASKS:
             self._count()
-            return next(filter(self._is_proven, blockers(symptoms(self._tally))), None)
+            return next(filter(self._is_proven, blockers(symptoms(self._counts))), None)
         if len(self._rows) >= _ROWS_AT_ONCE:
             self._count()
         return None
 
     def findings(self) -> list[Finding]:
         self._count()
-        self._tally.label_copies = [
+        self._counts.label_copies = [
             name for name, pairs in self._scored.items() if is_label(*np.array(list(pairs)).T)
         ]
-        return symptoms(self._tally)
+        return symptoms(self._counts)
 
     @property
     def has_no_answers(self) -> bool:
         """Whether replies came and not one gave an answer, so that the run is of no use."""
         self._count()
-        tally = self._tally
-        return not tally.answered and bool(tally.cut_off or tally.unanswered)
+        counts = self._counts
+        return not counts.answered and bool(counts.cut_off or counts.unanswered)
 
     def _is_proven(self, finding: Finding) -> bool:
         if finding.code not in _PROOF:
             return False
         tasks, candidates = _PROOF[finding.code]
-        if self._tasks < tasks or self._tally.candidates < candidates:
+        if self._tasks < tasks or self._counts.candidates < candidates:
             return False
         if finding.code == "cut_off":
-            return self._tally.answered < 0.1 * self._tally.candidates
+            return self._counts.answered < 0.1 * self._counts.candidates
         if finding.code == "nothing_right":
-            return self._tally.labelled >= candidates
+            return self._counts.labelled >= candidates
         if finding.code == "answers_never_agree":  # Without references, these may be essays.
-            return self._votes and self._tally.labelled > 0
+            return self._votes and self._counts.labelled > 0
         return True
 
     def _note(self, candidate: Candidate, pool: int, code: int, label: float | None) -> None:
-        tally, quality = self._tally, self._quality(label)
+        counts, quality = self._counts, self._quality(label)
         text = "" if candidate.output is None else as_text(candidate.output)
         if candidate.is_verifiable and not candidate.key and candidate.output is not None:
-            tally.unanswered += 1
-            tally.empty += not conclusion(text).strip()
-        tally.has_scores |= bool(candidate.scores)
+            counts.unanswered += 1
+            counts.empty += not conclusion(text).strip()
+        counts.has_scores |= bool(candidate.scores)
         if candidate.verification.succeeded:
-            tally.verified.update(candidate.scores)
+            counts.verified.update(candidate.scores)
         for name, score in candidate.scores.items():
             if score is not None and label is not None and len(self._scored[name]) < _MOST_PAIRS:
                 self._scored[name].add((score, quality))
@@ -143,15 +143,17 @@ class EarlyChecks:
     def _count(self) -> None:
         if not self._rows:
             return
-        tally = self._tally
+        counts = self._counts
         succeeded, reason, pool, code, quality, output, is_long = map(
             np.array, zip(*self._rows, strict=True)
         )
         cut_off = {cut: reason == cut.value for cut in CUT_OFF}
-        count_losses(tally, Ended(np.ones_like(succeeded), succeeded, cut_off))
-        count_labels(tally, quality)
+        count_losses(counts, Ended(np.ones_like(succeeded), succeeded, cut_off))
+        count_labels(counts, quality)
         columns = pool, code, quality, output.astype(float), is_long
-        two_faced = count_pools(tally, Answers._make(each[code != NO_ANSWER] for each in columns))
-        examples = tally.two_faced_examples + [self._pool_tasks[pool] for pool in two_faced]
-        tally.two_faced_examples = list(dict.fromkeys(examples))[:MOST_EXAMPLES]
+        conflicting = count_pools(
+            counts, Answers._make(each[code != NO_ANSWER] for each in columns)
+        )
+        examples = counts.conflicting_examples + [self._pool_tasks[pool] for pool in conflicting]
+        counts.conflicting_examples = list(dict.fromkeys(examples))[:MOST_EXAMPLES]
         self._rows, self._pool_tasks = [], []

@@ -16,8 +16,8 @@ from runoff_replay.policies.pool import ABSTAIN, NO_ANSWER, Pool
 from runoff_replay.policies.step import (
     Move,
     arm_names,
+    final_pick,
     hands_over,
-    last_word,
     requests,
     step,
     waits_for_all,
@@ -121,7 +121,7 @@ class _StageRun:
         if self.move is not None and self._ended == self._ended_when_asked:
             (position,) = self.move.pick
         else:
-            (position,) = last_word(self.stage, self._pool())
+            (position,) = final_pick(self.stage, self._pool())
         return None if position == ABSTAIN else self.first + int(position)
 
     def hands_over(self) -> bool:

@@ -14,9 +14,9 @@ from runoff_replay.comparing.gate import Allowance, Loss, fewer_answers, limit_r
 from runoff_replay.comparing.prediction import Figures
 from runoff_replay.comparing.sides import (
     Argument,
-    Entrant,
-    Named,
-    entrants,
+    GivenPolicy,
+    PolicyOnTasks,
+    both_sides,
     held_out,
     on_shared_tasks,
     on_tasks,
@@ -57,13 +57,13 @@ def compare(
     if on is None:
         first, second = _served_by(first, second, rules), _served_by(second, first, rules)
     for frozen, run in ((first, second), (second, first)):
-        if not (isinstance(frozen, Named) and isinstance(run, TaskSet)):
+        if not (isinstance(frozen, GivenPolicy) and isinstance(run, TaskSet)):
             continue
         if on is None and run.ran_live and frozen.file:
             _refuse_by(by)
             return _against_file(frozen, run, allowance, rules)
 
-    a, b = entrants(first, second, on, policy, rules)
+    a, b = both_sides(first, second, on, policy, rules)
     _require_one_scale(a.task_set, b.task_set)
     findings = _findings([a, b], allowance)
     predicts = a.policy == b.policy and a.task_set.ran_live != b.task_set.ran_live
@@ -94,14 +94,14 @@ def compare(
 
 def _served_by(run: Argument, other: Argument, rules: Sequence[AnyRule]) -> Argument:
     """Beside a policy, a recording in which the policy changed stands for what that one served."""
-    if isinstance(run, TaskSet) and isinstance(other, Named) and has_several_policies(run):
+    if isinstance(run, TaskSet) and isinstance(other, GivenPolicy) and has_several_policies(run):
         return run_by(run, other.policy, rules)
     return run
 
 
 def _paired(
-    a: Entrant,
-    b: Entrant,
+    a: PolicyOnTasks,
+    b: PolicyOnTasks,
     allowance: Allowance,
     sweep: Sweep,
     findings: list[Finding],
@@ -183,12 +183,12 @@ def _require_one_scale(a: TaskSet, b: TaskSet) -> None:
 
 
 def _against_file(
-    frozen: Named, run: TaskSet, allowance: Allowance, rules: Sequence[AnyRule]
+    frozen: GivenPolicy, run: TaskSet, allowance: Allowance, rules: Sequence[AnyRule]
 ) -> Comparison:
     place, policy, file = frozen
     assert file is not None
     predicted = prediction.frozen_figures(file)
-    live = Entrant(run, run.live_policy(rules), as_it_ran=True)
+    live = PolicyOnTasks(run, run.live_policy(rules), as_it_ran=True)
     if live.policy != run.fit(policy):
         raise InputError(f"{run.name}: was run by {live.policy}, but {place} is {policy}.")
     side = Side(place, policy, "predicted", predicted.row)
@@ -196,7 +196,11 @@ def _against_file(
 
 
 def _predicted(
-    side: Side, predicted: Figures, live: Entrant, allowance: Allowance, findings: list[Finding]
+    side: Side,
+    predicted: Figures,
+    live: PolicyOnTasks,
+    allowance: Allowance,
+    findings: list[Finding],
 ) -> Comparison:
     """The two have no task in common, so nothing is paired."""
     live_side, trial = _side(live, Sweep())
@@ -241,8 +245,8 @@ def _with_prediction(
     return replace(comparison, prediction=checks, held=held, findings=findings)
 
 
-def _side(entrant: Entrant, sweep: Sweep) -> tuple[Side, Trial]:
-    task_set, policy, as_it_ran = entrant
+def _side(compared: PolicyOnTasks, sweep: Sweep) -> tuple[Side, Trial]:
+    task_set, policy, as_it_ran = compared
     if not as_it_ran:
         (performance,) = sweep.performances(task_set, [policy])
         trial = Trial(task_set, "all", policy, performance, sweep.pools)
@@ -260,7 +264,7 @@ def _side(entrant: Entrant, sweep: Sweep) -> tuple[Side, Trial]:
     return Side(task_set.name, policy, "measured", row), trial
 
 
-def _findings(sides: Sequence[Entrant], allowance: Allowance) -> list[Finding]:
+def _findings(sides: Sequence[PolicyOnTasks], allowance: Allowance) -> list[Finding]:
     found = []
     several = len({side.task_set.name for side in sides}) > 1
     for task_set, _, as_it_ran in sides:

@@ -26,7 +26,7 @@ from runoff_traces.tables.assembly import refuse
 _LARGEST_POLICY_FILE: Final = 1 << 20
 
 
-class Entrant(NamedTuple):
+class PolicyOnTasks(NamedTuple):
     task_set: TaskSet
     policy: Policy
     as_it_ran: bool  # Otherwise the policy is replayed on the tasks.
@@ -36,7 +36,7 @@ class _HasRule(msgspec.Struct):
     rule: str
 
 
-class Named(NamedTuple):
+class GivenPolicy(NamedTuple):
     """A policy as it was given: as a value, as text such as `vote:n=8`, or in a file."""
 
     place: str
@@ -58,35 +58,35 @@ class Named(NamedTuple):
             return False
 
     @staticmethod
-    def of(given: Policy | str | os.PathLike[str], rules: Sequence[AnyRule] = ()) -> "Named":
+    def of(given: Policy | str | os.PathLike[str], rules: Sequence[AnyRule] = ()) -> "GivenPolicy":
         if isinstance(given, Policy) or is_text(given):
-            return Named(str(given), as_policy(given, rules))
+            return GivenPolicy(str(given), as_policy(given, rules))
         file = PolicyFile.read(given)
-        return Named(str(given), Policy.from_file(file, rules), file)
+        return GivenPolicy(str(given), Policy.from_file(file, rules), file)
 
 
-Argument: TypeAlias = TaskSet | Named
+Argument: TypeAlias = TaskSet | GivenPolicy
 
 
-def entrants(
+def both_sides(
     a: Argument, b: Argument, on: TaskSet | None, policy: Policy | None, rules: Sequence[AnyRule]
-) -> tuple[Entrant, Entrant]:
+) -> tuple[PolicyOnTasks, PolicyOnTasks]:
     """A run stands for what it really did. `policy` is replayed on those that no policy ran."""
     runs = [side for side in (a, b) if isinstance(side, TaskSet)]
     recorded = [run for run in runs if not run.ran_live]
     if on is not None and len(runs) == 2:
         raise InputError("`on` is where policies are replayed, and both sides are runs.")
 
-    def entrant(side: Argument) -> Entrant:
+    def resolved(side: Argument) -> PolicyOnTasks:
         if isinstance(side, TaskSet):
             if side.ran_live:
-                return Entrant(side, side.live_policy(rules), as_it_ran=True)
+                return PolicyOnTasks(side, side.live_policy(rules), as_it_ran=True)
             if policy is not None:
                 return _replayed(side, policy)
             for run in runs:  # Beside a live run of other tasks, a recording is its prediction.
                 if run.ran_live and not _shared_ids(run, side).len():
                     return _replayed(side, run.live_policy(rules))
-            return Entrant(side, _plain(side, recorded), as_it_ran=True)
+            return PolicyOnTasks(side, _plain(side, recorded), as_it_ran=True)
         task_set = on if on is not None else next(iter(recorded), None)
         if task_set is None or task_set.ran_live:
             raise InputError(
@@ -94,16 +94,18 @@ def entrants(
             )
         return _replayed(task_set, side.policy)
 
-    return entrant(a), entrant(b)
+    return resolved(a), resolved(b)
 
 
-def held_out(entrant: Entrant) -> Entrant:
+def held_out(compared: PolicyOnTasks) -> PolicyOnTasks:
     """A recording predicts from its test tasks, since the policy may be fitted to the others."""
-    test = entrant.task_set.split(Split.TEST)
-    return entrant._replace(task_set=test) if len(test) and not test.ran_live else entrant
+    test = compared.task_set.split(Split.TEST)
+    return compared._replace(task_set=test) if len(test) and not test.ran_live else compared
 
 
-def on_shared_tasks(a: Entrant, b: Entrant) -> tuple[Entrant, Entrant] | None:
+def on_shared_tasks(
+    a: PolicyOnTasks, b: PolicyOnTasks
+) -> tuple[PolicyOnTasks, PolicyOnTasks] | None:
     """Both on the tasks that they have in common, in one order. None if there are none."""
     shared = _shared_ids(a.task_set, b.task_set)
     if shared.is_empty():
@@ -111,9 +113,9 @@ def on_shared_tasks(a: Entrant, b: Entrant) -> tuple[Entrant, Entrant] | None:
     return on_tasks(a, shared), on_tasks(b, shared)
 
 
-def on_tasks(entrant: Entrant, task_ids: pl.Series) -> Entrant:
+def on_tasks(compared: PolicyOnTasks, task_ids: pl.Series) -> PolicyOnTasks:
     """Raises InputError if an id recurs, as it may in a service's recording."""
-    task_set = entrant.task_set
+    task_set = compared.task_set
     tasks = task_set.tasks.filter(pl.col("task_id").is_in(task_ids.implode())).sort("task_id")
     refuse(
         task_set.name,
@@ -121,10 +123,10 @@ def on_tasks(entrant: Entrant, task_ids: pl.Series) -> Entrant:
         pl.col("task_id").is_duplicated(),
         "several tasks have the id {task_id}, so they cannot be paired with the other side's",
     )
-    return entrant._replace(task_set=replace(task_set, tasks=tasks))
+    return compared._replace(task_set=replace(task_set, tasks=tasks))
 
 
-def unshared(whole: Entrant, shared: Entrant, *, gated: bool) -> Iterator[Finding]:
+def unshared(whole: PolicyOnTasks, shared: PolicyOnTasks, *, gated: bool) -> Iterator[Finding]:
     """A gate needs every task, since those that a run lacks may be the ones that it fails."""
     alone = whole.task_set.tasks.join(shared.task_set.tasks, on="task", how="anti")["task_id"]
     if alone.is_empty():
@@ -137,8 +139,8 @@ def unshared(whole: Entrant, shared: Entrant, *, gated: bool) -> Iterator[Findin
         yield warning("unshared_tasks", f"{said} They are left out.", len(alone), alone)
 
 
-def _replayed(task_set: TaskSet, policy: Policy) -> Entrant:
-    return Entrant(task_set, task_set.fit(policy), as_it_ran=False)
+def _replayed(task_set: TaskSet, policy: Policy) -> PolicyOnTasks:
+    return PolicyOnTasks(task_set, task_set.fit(policy), as_it_ran=False)
 
 
 def _plain(task_set: TaskSet, recorded: Sequence[TaskSet]) -> Policy:

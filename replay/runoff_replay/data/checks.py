@@ -6,8 +6,7 @@ import numpy as np
 
 from runoff_replay.arrays import Floats, Ints
 from runoff_replay.data.labels import SCORED, Labels, has_labels
-from runoff_replay.data.symptoms import Tally, symptoms
-from runoff_replay.data.tallying import (
+from runoff_replay.data.symptom_counts import (
     Answers,
     Ended,
     count_labels,
@@ -15,6 +14,7 @@ from runoff_replay.data.tallying import (
     count_pools,
     is_label,
 )
+from runoff_replay.data.symptoms import Counts, symptoms
 from runoff_replay.policies.pool import NO_ANSWER, Pool
 from runoff_traces.base.findings import MOST_EXAMPLES, Finding
 from runoff_traces.format.vocabulary import CUT_OFF, Outcome
@@ -32,7 +32,7 @@ def check_source(
     table = recording.candidates
     task = table["task"].to_numpy()
     arms = int(arm.max()) + 1
-    tally = Tally(
+    counts = Counts(
         has_arms=arms > 1,
         has_scores=not recording.scores.is_empty(),
         grading_advice=grading_advice(recording.origin.parts),
@@ -47,19 +47,19 @@ def check_source(
         outcome.eq_missing(Outcome.SUCCESS.value).to_numpy(),
         {cut: reason.eq_missing(cut.value).to_numpy() for cut in CUT_OFF},
     )
-    count_losses(tally, ended)
+    count_losses(counts, ended)
     whole = ended.whole
     has_answers = table["answer_key"].count() > 0
     answered = whole & (drawn.answer != NO_ANSWER) & has_answers
     # A run finds answers itself, so it has none only if that failed. A table may just list none.
     if has_answers or any(m.plan.provenance.get("extract") for m in recording.origin.manifests):
-        tally.unanswered = int(whole.sum() - answered.sum())
+        counts.unanswered = int(whole.sum() - answered.sum())
 
     labelled = (answered if has_answers else whole) & ~labels.missing & has_labels(recording)
     quality = np.where(labelled, labels.quality, np.nan)
-    count_labels(tally, quality)
-    tally.unlabelled = int((whole & labels.missing).sum())
-    tally.label_copies = [name for name in scores if is_label(scores[name], quality)]
+    count_labels(counts, quality)
+    counts.unlabelled = int((whole & labels.missing).sum())
+    counts.label_copies = [name for name in scores if is_label(scores[name], quality)]
 
     # Outputs are not read, so equal answers of equal length stand for equal outputs. That shows
     # nothing where every reply has one length, as when each is a single letter.
@@ -67,7 +67,7 @@ def check_source(
     lengths = np.where(is_measured, drawn.output_tokens, np.nan)
     is_telling = is_measured & (is_measured.any() and np.nanmin(lengths) < np.nanmax(lengths))
     columns = task.astype(np.int64) * arms + arm, drawn.answer, quality, lengths, is_telling
-    two_faced = count_pools(tally, Answers._make(column[answered] for column in columns))
-    examples = np.unique(two_faced // arms)[:MOST_EXAMPLES]
-    tally.two_faced_examples = recording.tasks["task_id"].gather(examples).to_list()
-    return symptoms(tally)
+    conflicting = count_pools(counts, Answers._make(column[answered] for column in columns))
+    examples = np.unique(conflicting // arms)[:MOST_EXAMPLES]
+    counts.conflicting_examples = recording.tasks["task_id"].gather(examples).to_list()
+    return symptoms(counts)

@@ -17,7 +17,7 @@ _ENOUGH_CANDIDATES: Final = 20
 
 
 @dataclass(slots=True)
-class Tally:
+class Counts:
     """Counts over some tasks. A pool is the answered candidates of one arm of a task."""
 
     candidates: int = 0  # Whose generation ended, well or badly, without being cancelled.
@@ -34,8 +34,8 @@ class Tally:
     unanimous_pools: int = 0  # Every answer is the same.
     copied_pools: int = 0  # Unanimous, and the outputs are known to be the same too.
     varied_pools: int = 0  # Unanimous, and the outputs are known to differ.
-    two_faced_pools: int = 0  # One answer is labelled both right and wrong.
-    two_faced_examples: list[str] = field(default_factory=list)
+    conflicting_pools: int = 0  # One answer is labelled both right and wrong.
+    conflicting_examples: list[str] = field(default_factory=list)
     has_arms: bool = False  # A task may have several pools.
     has_scores: bool = False
     grading_advice: str | None = None  # The command that would grade this very source.
@@ -47,84 +47,84 @@ class Tally:
         return self.candidates - self.failed - self.cut_off.total() - self.unanswered
 
 
-def symptoms(tally: Tally) -> list[Finding]:
+def symptoms(counts: Counts) -> list[Finding]:
     found = [
-        _failed(tally),
-        _cut_off(tally),
-        _unanswered(tally),
-        _nothing_right(tally),
-        _two_faced(tally),
-        _scattered(tally),
-        _identical(tally),
+        _failed(counts),
+        _cut_off(counts),
+        _unanswered(counts),
+        _nothing_right(counts),
+        _conflicting(counts),
+        _scattered(counts),
+        _identical(counts),
     ]
-    return [finding for finding in found if finding] + list(_label_copies(tally))
+    return [finding for finding in found if finding] + list(_label_copies(counts))
 
 
-def _failed(tally: Tally) -> Finding | None:
-    if tally.failed <= _MANY * tally.candidates:
+def _failed(counts: Counts) -> Finding | None:
+    if counts.failed <= _MANY * counts.candidates:
         return None
-    make = blocking if tally.failed > _MOST * tally.candidates else warning
+    make = blocking if counts.failed > _MOST * counts.candidates else warning
     return make(
         "many_calls_failed",
-        f"The generation failed for {_share(tally.failed, tally)}. The figures "
+        f"The generation failed for {_share(counts.failed, counts)}. The figures "
         "describe the service as well as the model.",
-        tally.failed,
+        counts.failed,
         fix="`runoff account` lists the errors.",
     )
 
 
-def _cut_off(tally: Tally) -> Finding | None:
-    if not (count := tally.cut_off.total()):
+def _cut_off(counts: Counts) -> Finding | None:
+    if not (count := counts.cut_off.total()):
         return None
     causes = {
         FinishReason.LENGTH: "reached the token limit",
         FinishReason.CONTENT_FILTER: "met a content filter",
         FinishReason.ERROR: "ended in an error on the server",
     }
-    why = ", and ".join(f"{n:,} {causes[reason]}" for reason, n in tally.cut_off.most_common())
+    why = ", and ".join(f"{n:,} {causes[reason]}" for reason, n in counts.cut_off.most_common())
     fix = None
-    if tally.cut_off[FinishReason.LENGTH]:
+    if counts.cut_off[FinishReason.LENGTH]:
         fix = "Raise `max_tokens`, which a reasoning model's thinking uses up too."
-    make = blocking if count > _MOST * tally.candidates else warning
-    said = f"The reply was cut off for {_share(count, tally)}: {why}."
+    make = blocking if count > _MOST * counts.candidates else warning
+    said = f"The reply was cut off for {_share(count, counts)}: {why}."
     return make("cut_off", f"{said} Such a reply is paid for, and has no answer.", count, fix=fix)
 
 
-def _unanswered(tally: Tally) -> Finding | None:
-    if tally.unanswered <= _MANY * tally.candidates:
+def _unanswered(counts: Counts) -> Finding | None:
+    if counts.unanswered <= _MANY * counts.candidates:
         return None
-    make = blocking if tally.unanswered >= NEARLY_ALL * tally.candidates else warning
-    said = f"No answer was found in the output of {_share(tally.unanswered, tally)}."
+    make = blocking if counts.unanswered >= NEARLY_ALL * counts.candidates else warning
+    said = f"No answer was found in the output of {_share(counts.unanswered, counts)}."
     fix = (
         "Ask in the prompt for the form of answer that `extract` looks for, or choose another "
-        f"extractor. {_grade_again(tally)}"
+        f"extractor. {_grade_again(counts)}"
     )
-    if tally.empty > _MOST * tally.unanswered:
+    if counts.empty > _MOST * counts.unanswered:
         fix = "Most are empty, as when thinking uses up every token. Raise `max_tokens`."
-    return make("no_answer_found", said, tally.unanswered, fix=fix)
+    return make("no_answer_found", said, counts.unanswered, fix=fix)
 
 
-def _nothing_right(tally: Tally) -> Finding | None:
-    if tally.correct or not tally.labelled or tally.unlabelled > tally.labelled:
+def _nothing_right(counts: Counts) -> Finding | None:
+    if counts.correct or not counts.labelled or counts.unlabelled > counts.labelled:
         return None
     return blocking(
         "nothing_right",
-        f"Every label is wrong, on {counted(tally.labelled, 'answer')}. The likely cause is that "
+        f"Every label is wrong, on {counted(counts.labelled, 'answer')}. The likely cause is that "
         "the answers are not extracted, or are not graded, in the form that the references have.",
-        tally.labelled,
-        fix=f"Look at a few tasks with `runoff show`. {_grade_again(tally)}",
+        counts.labelled,
+        fix=f"Look at a few tasks with `runoff show`. {_grade_again(counts)}",
     )
 
 
-def _two_faced(tally: Tally) -> Finding | None:
-    count, examples = tally.two_faced_pools, tally.two_faced_examples
+def _conflicting(counts: Counts) -> Finding | None:
+    count, examples = counts.conflicting_pools, counts.conflicting_examples
     if not count:
         return None
-    if tally.unanimous_pools >= NEARLY_ALL * tally.pools and count > 0.02 * tally.pools:
+    if counts.unanimous_pools >= NEARLY_ALL * counts.pools and count > 0.02 * counts.pools:
         return blocking(
             "gold_answers",
             f"Each task's candidates have one and the same answer, which is labelled both right "
-            f"and wrong in {_pools(count, tally)}. The answers look like the reference (the "
+            f"and wrong in {_pools(count, counts)}. The answers look like the reference (the "
             "gold answer), and not like what the model said.",
             count,
             examples,
@@ -133,47 +133,47 @@ def _two_faced(tally: Tally) -> Finding | None:
         )
     return warning(
         "answer_labelled_both_ways",
-        f"In {_pools(count, tally)}, the same answer is labelled both right and wrong, so a vote "
+        f"In {_pools(count, counts)}, the same answer is labelled both right and wrong, so a vote "
         "may be called right or wrong by which of the candidates came first.",
         count,
         examples,
     )
 
 
-def _scattered(tally: Tally) -> Finding | None:
-    if not tally.pools or tally.scattered_pools < tally.pools:
+def _scattered(counts: Counts) -> Finding | None:
+    if not counts.pools or counts.scattered_pools < counts.pools:
         return None
-    if tally.pools < _ENOUGH_TASKS and not tally.twice_right_pools:
+    if counts.pools < _ENOUGH_TASKS and not counts.twice_right_pools:
         return None
-    never = f"No two answers ever agree, in {_pools(tally.pools, tally)}"
-    if tally.has_scores:
+    never = f"No two answers ever agree, in {_pools(counts.pools, counts)}"
+    if counts.has_scores:
         said = f"{never}, as with programs or essays. So only a score can choose among them."
         fix = "If the replies do end in a short answer, `runoff grade` can find it for a vote."
-        return warning("answers_never_agree", said, tally.pools, fix=fix)
+        return warning("answers_never_agree", said, counts.pools, fix=fix)
     return blocking(
         "answers_never_agree",
         f"{never}, so a vote is no better than one sample. The answers are probably whole "
         "replies, and not what those conclude.",
-        tally.pools,
-        fix=_grade_again(tally),
+        counts.pools,
+        fix=_grade_again(counts),
     )
 
 
-def _identical(tally: Tally) -> Finding | None:
-    if tally.pools < _ENOUGH_TASKS or tally.two_faced_pools:
+def _identical(counts: Counts) -> Finding | None:
+    if counts.pools < _ENOUGH_TASKS or counts.conflicting_pools:
         return None
     fix = "Check that the temperature is above 0, that the seed varies, and that no cache answers."
-    pools = _pools(tally.pools, tally)
-    if tally.copied_pools >= NEARLY_ALL * tally.pools:
-        said = f"The samples are identical in {tally.copied_pools:,} of {pools}"
+    pools = _pools(counts.pools, counts)
+    if counts.copied_pools >= NEARLY_ALL * counts.pools:
+        said = f"The samples are identical in {counts.copied_pools:,} of {pools}"
         return blocking(
             "identical_samples",
             f"{said}, so they show nothing about sampling.",
-            tally.copied_pools,
+            counts.copied_pools,
             fix=fix,
         )
-    alike = tally.unanimous_pools - tally.varied_pools
-    if alike >= NEARLY_ALL * tally.pools:
+    alike = counts.unanimous_pools - counts.varied_pools
+    if alike >= NEARLY_ALL * counts.pools:
         said = f"The answers are all the same in {alike:,} of {pools}"
         return warning(
             "identical_samples", f"{said}, so the samples may be copies.", alike, fix=fix
@@ -181,30 +181,30 @@ def _identical(tally: Tally) -> Finding | None:
     return None
 
 
-def _label_copies(tally: Tally) -> Iterator[Finding]:
-    if tally.labelled < max(_ENOUGH_CANDIDATES, tally.unlabelled):
+def _label_copies(counts: Counts) -> Iterator[Finding]:
+    if counts.labelled < max(_ENOUGH_CANDIDATES, counts.unlabelled):
         return
-    for name in tally.label_copies:
+    for name in counts.label_copies:
         said = f'The score "{name}" equals the label on every candidate'
-        if name in tally.verified:  # A verifier that runs tests or checks a proof can be perfect.
+        if name in counts.verified:  # A verifier that runs tests or checks a proof can be perfect.
             said += ". Check that its verifier uses nothing that you would lack in production."
-            yield warning("score_is_label", said, tally.labelled, [name])
+            yield warning("score_is_label", said, counts.labelled, [name])
         else:
             said += ", so selecting by it gives pass@n, which needs the right answer."
             fix = "Use `score` to choose one that is made without the reference."
-            yield blocking("score_is_label", said, tally.labelled, [name], fix)
+            yield blocking("score_is_label", said, counts.labelled, [name], fix)
 
 
-def _share(count: int, tally: Tally) -> str:
-    return f"{count:,} of {counted(tally.candidates, 'candidate')}"
+def _share(count: int, counts: Counts) -> str:
+    return f"{count:,} of {counted(counts.candidates, 'candidate')}"
 
 
-def _pools(count: int, tally: Tally) -> str:
-    if tally.has_arms:
+def _pools(count: int, counts: Counts) -> str:
+    if counts.has_arms:
         return f"{counted(count, 'pool')} (one arm on one task)"
     return counted(count, "task")
 
 
-def _grade_again(tally: Tally) -> str:
-    command = tally.grading_advice or "`runoff grade` makes answers and labels from saved outputs."
+def _grade_again(counts: Counts) -> str:
+    command = counts.grading_advice or "`runoff grade` makes answers and labels from saved outputs."
     return f'{command} Add `extract="number"`, choice, boxed or a regular expression to say how.'

@@ -13,7 +13,7 @@ from runoff_replay.engine.askers import alike
 from runoff_replay.engine.performance import Performance
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN, Pool
-from runoff_replay.policies.step import arm_names, last_word, standing_pick, step
+from runoff_replay.policies.step import arm_names, final_pick, standing_pick, step
 
 
 class StageAsRan(NamedTuple):
@@ -41,7 +41,7 @@ def stages_as_ran(task_set: TaskSet, policy: Policy) -> Iterator[StageAsRan]:
                 rows = task_set.first_row[tasks, None] + before + np.arange(count)
                 pool = _pool(stage, draws.pool, rows, began_ms[tasks])
                 pool = pool.while_running(unfinished[rows])
-                pick = last_word(stage, pool)
+                pick = final_pick(stage, pool)
                 pick = np.where(pick == ABSTAIN, ABSTAIN, before + pick)
                 expired = ~step(stage, pool).done & (policy.deadline_ms is not None)
                 yield StageAsRan(stage, tasks, rows, ~pool.in_flight, pick, expired)

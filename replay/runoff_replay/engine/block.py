@@ -19,7 +19,7 @@ from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import NO_ANSWER
 
 
-class Known(NamedTuple):
+class Visible(NamedTuple):
     """What a policy with one score, or with none, can learn of candidates. It has no label.
 
     Lengths are in milliseconds, or in output tokens where the source has no times.
@@ -60,7 +60,7 @@ class Block:
 
     columns: dict[str | None, Columns]  # By arm, as the policies name it.
     launch: Ints  # Each candidate's place among all of its task's.
-    known: dict[str | None, Known]
+    known: dict[str | None, Visible]
     unknown: dict[str | None, Flags]  # A call was lost, so it could have been anything.
     quality: Floats  # From 0 to 1, or NaN without a label.
     is_answer: Flags
@@ -116,12 +116,12 @@ def block_of(
             return candidates.draws(score).duration_ms.take(rows)
         return candidates.tokens_waited_for(score).take(rows)
 
-    def known(score: str | None) -> Known:
+    def known(score: str | None) -> Visible:
         pool, _, settled_ms, _ = candidates.draws(score)
         length = together = length_with(score)
         if candidates.has_times:
             together = np.where(staggered[:, None], length, settled_ms.take(rows))
-        return Known(
+        return Visible(
             eligible=pool.eligible.take(rows),
             answer=_renumbered(pool.answer.take(rows)),
             score=pool.score.take(rows),

@@ -11,7 +11,7 @@ from runoff_replay.data.costs import Spend
 from runoff_replay.engine import shortcuts
 from runoff_replay.engine.block import Block, barely_late
 from runoff_replay.engine.charges import Charges
-from runoff_replay.engine.queues import Queue, Queues, Run
+from runoff_replay.engine.queues import Queue, Queues, StageResult
 from runoff_replay.engine.simulator import cut_short
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
@@ -25,7 +25,7 @@ class Played(NamedTuple):
     cell: Ints  # The pick's place in the block's flattened arrays, or -1.
     spent: Spend
     launches: list[tuple[Charges, Ints]]  # For each stage, how many it drew.
-    runs: list[Run]  # For each stage, what it would do with a row that reached it.
+    runs: list[StageResult]  # For each stage, what it would do with a row that reached it.
     finish: Floats | None
     expired: Flags | None  # The deadline cut it short. None where there is no deadline.
     lag_sensitive: Flags | None
@@ -37,7 +37,7 @@ class Player:
     def __init__(self, block: Block, policies: Sequence[Policy], *, timed: bool) -> None:
         self.block, self.policies, self.timed = block, policies, timed
         self._queues = Queues(block, deepest(policies))
-        self._later: dict[tuple[Any, ...], tuple[Charges, Run]] = {}
+        self._later: dict[tuple[Any, ...], tuple[Charges, StageResult]] = {}
         self._later_played: dict[tuple[Any, ...], Played] = {}
 
     def play(self) -> Iterator[tuple[Policy, Played]]:
@@ -61,7 +61,7 @@ class Player:
         self,
         stage: Policy,
         charges: Charges,
-        run: Run,
+        run: StageResult,
         used: Mapping[str | None, int],
         deadline: Floats | None,
     ) -> Played:
@@ -94,7 +94,9 @@ class Player:
             self._later_played[key] = self._played(stage, charges, run, used, None)
         return self._later_played[key]
 
-    def _lag_sensitive(self, stage: Policy, queue: Queue, run: Run, deadline: Floats) -> Flags:
+    def _lag_sensitive(
+        self, stage: Policy, queue: Queue, run: StageResult, deadline: Floats
+    ) -> Flags:
         lag_ms, rows = self.block.lag_ms, len(queue.rows)
         if not lag_ms.any():
             return np.zeros(rows, bool)

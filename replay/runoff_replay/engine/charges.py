@@ -8,7 +8,7 @@ from runoff_replay.arrays import Flags, Ints
 from runoff_replay.data.costs import Spend
 from runoff_replay.data.prompts import Amounts, Placed
 from runoff_replay.engine.block import Block
-from runoff_replay.engine.queues import Queue, Run
+from runoff_replay.engine.queues import Queue, StageResult
 
 
 class Charges:
@@ -17,7 +17,7 @@ class Charges:
     def __init__(self, block: Block, queue: Queue, score: str | None) -> None:
         self.block, self.queue, self.score = block, queue, score
 
-    def of(self, run: Run) -> Spend:
+    def of(self, run: StageResult) -> Spend:
         last = (run.drawn - 1) * len(run.drawn) + self.queue.rows
         spent = {name: totals.take(last) for name, totals in self._running_totals.items()}
         if run.opens_request is not None and "known" in spent:

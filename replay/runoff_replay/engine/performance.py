@@ -81,10 +81,10 @@ def evaluate(
     block: Block, policies: Sequence[Policy], *, timed: bool, paired: bool = False
 ) -> list[Performance]:
     """Picks and latencies are given only for the recorded order, and latencies only if `timed`."""
-    grader = _Grader(block)
+    summariser = _Summariser(block)
     exact = dict(_exactly(block, [one for one in policies if block.shuffle and _is_best_of_n(one)]))
     performances = {
-        policy: grader.performance(policy, sums, None)
+        policy: summariser.performance(policy, sums, None)
         for policy, sums in exact.items()
         if _pays_for_n(policy)
     }
@@ -95,7 +95,7 @@ def evaluate(
             if policy in exact:
                 sums = sums._replace(**{name: getattr(exact[policy], name) for name in _OF_PICKS})
             recorded = None if block.shuffle else played
-            performances[policy] = grader.performance(policy, sums, recorded)
+            performances[policy] = summariser.performance(policy, sums, recorded)
         if paired:
             picks = np.where(in_doubt(block, policy, played), IN_DOUBT, _launches(block, played))
             picks = picks.astype(np.int32).reshape(len(block.quality), -1)
@@ -201,7 +201,7 @@ def _exactly(block: Block, policies: Sequence[Policy]) -> Iterator[tuple[Policy,
             yield policy, sums
 
 
-class _Grader:
+class _Summariser:
     """Turns sums into performances, and keeps what the policies of a block have in common."""
 
     def __init__(self, block: Block) -> None:

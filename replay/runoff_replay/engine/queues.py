@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
-from runoff_replay.engine.block import Block, Known
+from runoff_replay.engine.block import Block, Visible
 from runoff_replay.engine.orders import orders
 from runoff_replay.engine.running_tally import RunningTally, running_tally
 from runoff_replay.policies.policy import Policy
@@ -15,7 +15,7 @@ from runoff_replay.policies.pool import Pool, answer_cells
 from runoff_replay.policies.step import arm_names
 
 
-class Run(NamedTuple):
+class StageResult(NamedTuple):
     """What one stage did with each row of its queue. Times count from the start of the stage."""
 
     pick: Ints  # A position in the queue, or -1.
@@ -30,7 +30,7 @@ class Run(NamedTuple):
 class Queue:
     """Arrays are [row, position], with a row for each task and order. Each is made on first use."""
 
-    def __init__(self, known: Known, cells: Ints, places: Ints, *, has_times: bool) -> None:
+    def __init__(self, known: Visible, cells: Ints, places: Ints, *, has_times: bool) -> None:
         self.cells = cells  # Into the block's flattened arrays.
         self.places = places  # [position]: the block's column that holds it in the recorded order.
         self.has_times = has_times

@@ -11,7 +11,7 @@ from typing import Final, TypeAlias
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
-from runoff_replay.engine.queues import Queue, Run, reads_times
+from runoff_replay.engine.queues import Queue, StageResult, reads_times
 from runoff_replay.engine.simulator import simulate
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
@@ -24,7 +24,7 @@ _Selections: TypeAlias = Iterator[tuple[Ints, Ints, Flags]]
 _FIRST_STRETCH: Final = 8
 
 
-def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
+def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[StageResult]:
     """A run for each of some stages that differ only in n, smallest first, with no deadline."""
     quick = _in_order([stage for stage in stages if _has_shortcut(stage)], queue, timed=timed)
     for stage in stages:
@@ -55,7 +55,7 @@ def _has_shortcut(stage: Policy) -> bool:
     return _draws_in_order(stage) and knows_requests
 
 
-def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[Run]:
+def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[StageResult]:
     largest = stages[-1]
     selections = list(_path_of(largest)(stages, queue))
     # A smaller n launches at the same times as the largest, unless it changes a move or a request.
@@ -63,7 +63,7 @@ def _in_order(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterato
     if timed and largest.choices == 1 and not largest.definition.reads_to_come:
         shared = _timeline(largest, queue, selections[-1][1])
     for stage, (pick, drawn, settled) in zip(stages, selections, strict=True):
-        run = Run(pick, drawn, hands_over(stage, settled, drawn))
+        run = StageResult(pick, drawn, hands_over(stage, settled, drawn))
         if stage.choices > 1:
             opens = np.isin(np.arange(stage.draws), [one[0] for one in _requests(stage)])
             run = run._replace(opens_request=opens[None, :])

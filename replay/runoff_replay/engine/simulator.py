@@ -7,15 +7,15 @@ import numpy as np
 from runoff_replay.arrays import Floats
 from runoff_replay.engine.askers import Asker, alike, quickest
 from runoff_replay.engine.clock import Clock
-from runoff_replay.engine.queues import Queue, Run
+from runoff_replay.engine.queues import Queue, StageResult
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.pool import ABSTAIN
-from runoff_replay.policies.step import hands_over, last_word
+from runoff_replay.policies.step import final_pick, hands_over
 
 
 def simulate(
     policy: Policy, queue: Queue, asker_for: Callable[[Policy, Queue, Clock], Asker] = quickest
-) -> Run:
+) -> StageResult:
     """One stage, without its deadline. Candidates that end at the same moment are seen together."""
     clock = Clock(policy, queue)
     asker = asker_for(policy, queue, clock)
@@ -33,10 +33,12 @@ def simulate(
 
     over = hands_over(policy, settled, clock.launched - clock.flying)
     finish = np.where(clock.unknown, np.nan, clock.now)
-    return Run(pick, clock.launched, over, clock.start, finish, clock.lengths, clock.opens_request)
+    return StageResult(
+        pick, clock.launched, over, clock.start, finish, clock.lengths, clock.opens_request
+    )
 
 
-def cut_short(policy: Policy, queue: Queue, run: Run, deadline: Floats) -> Run:
+def cut_short(policy: Policy, queue: Queue, run: StageResult, deadline: Floats) -> StageResult:
     """The run, made to answer at each row's deadline with what it has by then.
 
     What was launched before the deadline is still paid for in full.
@@ -57,7 +59,9 @@ def cut_short(policy: Policy, queue: Queue, run: Run, deadline: Floats) -> Run:
             running = ~(end[rows, :width] <= deadline[rows, None])
             running |= np.arange(width) >= drawn[rows, None]
             pool = queue.pool(policy, rows, width, end).while_running(running)
-            pick[rows] = policy.choose(pool).pick if policy.is_built_in else last_word(policy, pool)
+            pick[rows] = (
+                policy.choose(pool).pick if policy.is_built_in else final_pick(policy, pool)
+            )
     in_time = run.finish < deadline
     finish = np.minimum(run.finish, deadline)
     return run._replace(pick=pick, drawn=drawn, hands_over=run.hands_over & in_time, finish=finish)

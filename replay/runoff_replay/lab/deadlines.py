@@ -1,7 +1,7 @@
 """The ledger's deadline table: `proxy` over each task's whole pool, at any number of deadlines.
 
 A candidate is the pick from the moment that it is scored until a better one is. Counting those
-reigns answers every deadline with one sort, whatever the sizes of the pools.
+periods answers every deadline with one sort, whatever the sizes of the pools.
 """
 
 import sys
@@ -95,7 +95,7 @@ def deadline_table(
     tasks = recording.tasks.filter(SCORED).select("task", "task_id")
     timed_tasks = tasks.filter(~pl.col("task").is_in(untimed))
     best = scored.filter(pl.col("task").is_first_distinct())
-    reigns = _reigns(scored.filter(~pl.col("task").is_in(untimed)))
+    periods = _periods_as_pick(scored.filter(~pl.col("task").is_in(untimed)))
 
     moments = pl.Series([float(deadline.deadline_ms or 0) for deadline in deadlines])
 
@@ -106,9 +106,9 @@ def deadline_table(
         return (begun.cast(pl.Int64) - over).to_list()
 
     counts = zip(
-        current(reigns.filter("is_answer"), "end_ms", "until_ms"),
-        current(reigns.filter("correct"), "end_ms", "until_ms"),
-        current(reigns, "doubt_ms", "end_ms"),
+        current(periods.filter("is_answer"), "end_ms", "until_ms"),
+        current(periods.filter("correct"), "end_ms", "until_ms"),
+        current(periods, "doubt_ms", "end_ms"),
         strict=True,
     )
     decisions = decisions or len(deadlines) <= MAX_POLICIES_WITH_DECISIONS
@@ -119,7 +119,7 @@ def deadline_table(
             attempted, sensitive = tasks, 0
             answered, correct = int(best["is_answer"].sum()), int(best["correct"].sum())
         elif decisions:
-            picks = reigns.filter(pl.lit(float(limit)).is_between("end_ms", "until_ms", "left"))
+            picks = periods.filter(pl.lit(float(limit)).is_between("end_ms", "until_ms", "left"))
         left_out = tasks.height - attempted.height
         rows.append(
             DeadlineRow(
@@ -170,7 +170,7 @@ def _scored_candidates(recording: Recording, score: str | None) -> pl.DataFrame:
     return scores.sort("task", -pl.col("score"), "row")
 
 
-def _reigns(scored: pl.DataFrame) -> pl.DataFrame:
+def _periods_as_pick(scored: pl.DataFrame) -> pl.DataFrame:
     """Those that are ever the pick: from `end_ms`, or but for lag `doubt_ms`, to `until_ms`."""
     end = pl.col("end_ms")
 

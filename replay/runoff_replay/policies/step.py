@@ -52,7 +52,7 @@ def eager_move(policy: Policy, choice: Choice, launched: Ints | int, flying: Int
     return _move(policy, choice, needed - flying, launched, flying)
 
 
-def last_word(policy: Policy, pool: Pool) -> Ints:
+def final_pick(policy: Policy, pool: Pool) -> Ints:
     """The pick when nothing more will end, as at a deadline."""
     move = step(policy, pool)
     if move.done.all():

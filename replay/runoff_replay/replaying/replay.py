@@ -21,7 +21,7 @@ from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.schedule import deepest
 from runoff_replay.replaying.diagnose import Diagnosis, diagnose
 from runoff_replay.trials.figures import row_findings, row_of
-from runoff_replay.trials.lineup import Request, full_vote, lineup
+from runoff_replay.trials.lineup import Grid, full_vote, lineup
 from runoff_replay.trials.rows import Row, frame_of
 from runoff_traces.base.documents import Result
 from runoff_traces.base.errors import InputError, counted, listed
@@ -114,7 +114,7 @@ class Replay(Result):
 
 def replay(
     task_set: TaskSet,
-    request: Request,
+    grid: Grid,
     sweep: Sweep,
     *,
     input_sha256: dict[str, str],
@@ -123,14 +123,14 @@ def replay(
 ) -> Replay:
     if by in (None, "policy") and has_several_policies(task_set):
         alone = partial(replay, input_sha256=input_sha256, decisions=decisions)
-        return _joined([(text, alone(own, request, sweep)) for text, own in by_policy(task_set)])
+        return _joined([(text, alone(own, grid, sweep)) for text, own in by_policy(task_set)])
     only_labels = not (task_set.candidates.has_answers or task_set.candidates.score_names)
     if only_labels and not task_set.ran_live:
         task_set.require_labels()
-    task_set = task_set.with_enough(request.largest_n)
+    task_set = task_set.with_enough(grid.largest_n)
     # This prices every call, so it goes before other arrays are made.
-    findings = task_set.findings(task_set.scores(request.scores) if request.scores else None)
-    planned = lineup(task_set, request)
+    findings = task_set.findings(task_set.scores(grid.scores) if grid.scores else None)
+    planned = lineup(task_set, grid)
     policies = planned.policies
     has_labels, baseline = task_set.labelled.shows_accuracy, None
     if not has_labels:
@@ -151,7 +151,7 @@ def replay(
     if planned.own:
         findings += _live_findings(task_set, planned.own)
     elif has_labels:
-        diagnoses = _diagnoses(task_set, policies, task_set.scores(request.scores), sweep)
+        diagnoses = _diagnoses(task_set, policies, task_set.scores(grid.scores), sweep)
     return Replay(
         kind=task_set.origin.kind,
         pools=sweep.pools,

@@ -24,7 +24,7 @@ _PLAIN_RULES: Final = (VOTE, PROXY, WEIGHTED_VOTE, FIRST)  # A tie goes to the e
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Request:
+class Grid:
     """Every combination is replayed. Whatever is empty takes its default from the data."""
 
     rules: Sequence[AnyRule | Policy] = ()  # A whole Policy is replayed as it is.
@@ -68,23 +68,23 @@ class Lineup:
     own: Policy | None = None  # The policy that ran these tasks live.
 
 
-def lineup(task_set: TaskSet, request: Request) -> Lineup:
+def lineup(task_set: TaskSet, grid: Grid) -> Lineup:
     """Raises InputError for a policy that the data cannot support."""
     own = None
     if task_set.ran_live:
-        given = [rule for rule in request.rules if not isinstance(rule, Policy)]
-        given += [stage.rule for policy in request.policies for stage in policy.stages]
+        given = [rule for rule in grid.rules if not isinstance(rule, Policy)]
+        given += [stage.rule for policy in grid.policies for stage in policy.stages]
         own = task_set.live_policy(given)
-        if _asks_only_for(own, task_set, request):
+        if _asks_only_for(own, task_set, grid):
             return Lineup([own], own.threshold, [], own)
 
-    threshold = _threshold(task_set, request.parameters.get("threshold"))
-    whole = [policy.stopping_at(request.score_max) for policy in request.policies]
+    threshold = _threshold(task_set, grid.parameters.get("threshold"))
+    whole = [policy.stopping_at(grid.score_max) for policy in grid.policies]
     policies = [fitted for policy in whole for fitted in _on_arms(task_set, policy)]
     findings: list[Finding] = []
-    if variants := _variants(task_set, request, threshold):
-        budgets = _budgets(task_set, request.n, findings)
-        deadlines = request.deadlines_ms or [None]
+    if variants := _variants(task_set, grid, threshold):
+        budgets = _budgets(task_set, grid.n, findings)
+        deadlines = grid.deadlines_ms or [None]
         if sum(map(len, budgets.values())) * len(variants) * len(deadlines) > MAX_POLICIES:
             raise InputError(f"That is over {MAX_POLICIES:,} policies, the limit for one replay.")
         for arm, sizes in budgets.items():
@@ -94,8 +94,8 @@ def lineup(task_set: TaskSet, request: Request) -> Lineup:
             for n, variant, deadline_ms in product(sizes, fitted, deadlines):
                 policies.append(replace(variant, n=n, deadline_ms=deadline_ms))
 
-    if request.choices:
-        policies = [policy.with_choices(request.choices) for policy in policies]
+    if grid.choices:
+        policies = [policy.with_choices(grid.choices) for policy in policies]
     others = [policy for policy in policies if policy != own]
     for arm, depth in deepest(others).items():
         task_set.require(depth, arm)
@@ -151,21 +151,15 @@ def _each_arm(task_set: TaskSet) -> Sequence[str | None]:
     return task_set.arms if len(task_set.candidates.arms) > 1 else (None,)
 
 
-def _asks_only_for(own: Policy, task_set: TaskSet, request: Request) -> bool:
+def _asks_only_for(own: Policy, task_set: TaskSet, grid: Grid) -> bool:
     """A live run stands for its own policy, even one named without its cap on calls in flight."""
-    if (
-        request.n
-        or request.deadlines_ms
-        or request.spare
-        or request.choices
-        or len(request.rules) > 1
-    ):
+    if grid.n or grid.deadlines_ms or grid.spare or grid.choices or len(grid.rules) > 1:
         return False
-    if request.policies:
-        (policy,) = request.policies
+    if grid.policies:
+        (policy,) = grid.policies
         cap = policy.max_in_flight or own.max_in_flight
         return task_set.fit(replace(policy, max_in_flight=cap)) == own
-    return list(request.rules) in ([], [own.rule])
+    return list(grid.rules) in ([], [own.rule])
 
 
 def _on_arms(task_set: TaskSet, policy: Policy) -> list[Policy]:
@@ -192,40 +186,40 @@ def _budgets(
     return {arm: [min(n, max(1, size)) for n in wanted] for arm, size in largest.items()}
 
 
-def _variants(task_set: TaskSet, request: Request, threshold: float | None) -> list[Policy]:
+def _variants(task_set: TaskSet, grid: Grid, threshold: float | None) -> list[Policy]:
     """The rules that were asked for, or else all that fit, with every setting but n and arms."""
     pairs: list[tuple[Rule, str | None]] = []
-    for given in request.rules:
+    for given in grid.rules:
         if not isinstance(given, Policy):
-            rule = rule_for(given, scored=bool(request.scores))
-            scores = task_set.scores(request.scores, required=True) if rule.needs_score else [None]
+            rule = rule_for(given, scored=bool(grid.scores))
+            scores = task_set.scores(grid.scores, required=True) if rule.needs_score else [None]
             pairs += [(rule, score) for score in scores]
-    if not request.rules:
-        for rule, score in supported_rules(task_set, task_set.scores(request.scores)):
+    if not grid.rules:
+        for rule, score in supported_rules(task_set, task_set.scores(grid.scores)):
             has_settings = threshold is not None or "threshold" not in rule.parameters
             if has_settings and _is_of_use(task_set, rule):
                 pairs.append((rule, score))
 
     variants = []
     for rule, score in pairs:
-        parameters = {name: request.parameters.get(name) for name in rule.parameters}
+        parameters = {name: grid.parameters.get(name) for name in rule.parameters}
         if "threshold" in parameters and rule.parameters["threshold"].required:
             parameters["threshold"] = threshold
         plain = Policy(
-            rule, 1, score=score, max_in_flight=request.max_in_flight, parameters=parameters
+            rule, 1, score=score, max_in_flight=grid.max_in_flight, parameters=parameters
         )
-        for policy in (plain, *_stopping_at_the_top(task_set, plain, request)):
-            spares = request.spare if policy.definition.stops_early else ()
+        for policy in (plain, *_stopping_at_the_top(task_set, plain, grid)):
+            spares = grid.spare if policy.definition.stops_early else ()
             variants += [replace(policy, spare=spare) for spare in spares or [0]]
     return variants
 
 
-def _stopping_at_the_top(task_set: TaskSet, plain: Policy, request: Request) -> list[Policy]:
+def _stopping_at_the_top(task_set: TaskSet, plain: Policy, grid: Grid) -> list[Policy]:
     """Best-of-n gets a second row where the top score is known, unless its rows were named."""
-    if not plain.follows(PROXY) or (request.rules and request.score_max is None):
+    if not plain.follows(PROXY) or (grid.rules and grid.score_max is None):
         return []
     assert plain.score is not None
-    top = top_score(task_set.candidates, plain.score, request.score_max)
+    top = top_score(task_set.candidates, plain.score, grid.score_max)
     return [] if top is None or top.is_assumed else [plain.stopping_at(top.value)]
 
 

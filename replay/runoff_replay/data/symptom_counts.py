@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from runoff_replay.arrays import Flags, Floats, Ints
-from runoff_replay.data.symptoms import Tally
+from runoff_replay.data.symptoms import Counts
 from runoff_traces.format.vocabulary import FinishReason
 
 
@@ -35,21 +35,21 @@ class Answers(NamedTuple):
     is_telling: Flags  # An equal `output` is unlikely to be chance.
 
 
-def count_losses(tally: Tally, candidates: Ended) -> None:
+def count_losses(counts: Counts, candidates: Ended) -> None:
     succeeded = candidates.ended & candidates.succeeded
-    tally.candidates += _count(candidates.ended)
-    tally.failed += _count(candidates.ended & ~succeeded)
+    counts.candidates += _count(candidates.ended)
+    counts.failed += _count(candidates.ended & ~succeeded)
     for reason, is_cut in candidates.cut_off.items():
         if count := _count(succeeded & is_cut):
-            tally.cut_off[reason] += count
+            counts.cut_off[reason] += count
 
 
-def count_labels(tally: Tally, quality: Floats) -> None:
-    tally.labelled += _count(~np.isnan(quality))
-    tally.correct += _count(quality > 0)
+def count_labels(counts: Counts, quality: Floats) -> None:
+    counts.labelled += _count(~np.isnan(quality))
+    counts.correct += _count(quality > 0)
 
 
-def count_pools(tally: Tally, answers: Answers) -> Ints:
+def count_pools(counts: Counts, answers: Answers) -> Ints:
     """Count the pools of each kind, and return those with an answer that is labelled both ways."""
     size = np.bincount(answers.pool)
     width = int(answers.code.max(initial=0)) + 1
@@ -58,21 +58,21 @@ def count_pools(tally: Tally, answers: Answers) -> Ints:
     rights = np.bincount(answers.pool[is_right], minlength=len(size))
     scattered, unanimous = (size > 1) & (distinct == size), (size > 1) & (distinct == 1)
     both = np.intersect1d(_distinct(group[is_right]), _distinct(group[answers.quality == 0]), True)
-    two_faced = _distinct(both // width)
-    tally.pools += _count(size > 1)
-    tally.scattered_pools += _count(scattered)
-    tally.twice_right_pools += _count(scattered & (rights > 1))
-    tally.unanimous_pools += _count(unanimous)
-    tally.two_faced_pools += len(two_faced)
+    conflicting = _distinct(both // width)
+    counts.pools += _count(size > 1)
+    counts.scattered_pools += _count(scattered)
+    counts.twice_right_pools += _count(scattered & (rights > 1))
+    counts.unanimous_pools += _count(unanimous)
+    counts.conflicting_pools += len(conflicting)
 
     known = unanimous[answers.pool] & ~np.isnan(answers.output)
     least, most = np.full(len(size), np.inf), np.full(len(size), -np.inf)
     np.minimum.at(least, answers.pool[known], answers.output[known])
     np.maximum.at(most, answers.pool[known], answers.output[known])
     is_telling = np.bincount(answers.pool[known & answers.is_telling], minlength=len(size)) > 0
-    tally.varied_pools += _count(least < most)
-    tally.copied_pools += _count((least == most) & is_telling)
-    return two_faced
+    counts.varied_pools += _count(least < most)
+    counts.copied_pools += _count((least == most) & is_telling)
+    return conflicting
 
 
 def is_label(score: Floats, quality: Floats) -> bool:
