@@ -24,7 +24,7 @@ from runoff_traces.base.findings import Finding
 
 MOST_CHARACTERS: Final = 2_000
 MOST_ROWS: Final = 100
-_LONGEST_CELL: Final = 200
+_LONGEST_CELL: Final = 1_000  # Enough for a cascade through models with long names.
 
 
 def html(blocks: Iterable[Block], reword: Reword = str) -> Markup:

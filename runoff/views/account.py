@@ -26,7 +26,7 @@ def ledger_view(ledger: Ledger) -> Iterator[Block]:
         yield " ".join(remarks)
     if "kind" in ledger.by_value:
         yield from steps_view(ledger.by_value)
-        yield Aside(provenance(ledger))
+        yield _small_print(ledger)
         return
     parts = [
         part.head(_MOST_VALUES if part["by"][0] == ledger.by else _MOST_ROWS)
@@ -39,7 +39,7 @@ def ledger_view(ledger: Ledger) -> Iterator[Block]:
     yield from _tasks(ledger)
     if ledger.policies:
         yield from _deadlines(ledger)
-    yield Aside(provenance(ledger))
+    yield _small_print(ledger)
 
 
 @main_table.register
@@ -77,12 +77,17 @@ def provenance(ledger: Ledger) -> str:
     said = f"Usage is {usage or 'unknown'}."
     prices = ledger.prices
     if prices is None:
-        return f"{said} There are no prices. Pass `prices` to get dollars."
+        return f"{said} There are no prices."
     if not prices.models:
         return f"{said} Costs are as the source states them."
     kind = "synthetic" if prices.price_provenance == "synthetic_fixture" else "estimates"
     source = f" ({prices.source.rstrip('.')})" if prices.source else ""
     return f"{said} Prices are {kind}, dated {prices.price_date}{source}."
+
+
+def _small_print(ledger: Ledger) -> Aside:
+    advice = "" if ledger.prices else " Pass `prices` to get dollars."
+    return Aside(provenance(ledger) + advice)
 
 
 def _remarks(ledger: Ledger) -> Iterator[str]:

@@ -282,7 +282,7 @@ def _cost(cost: Cost) -> str:
     line += f": {count(cost.input_tokens)} tokens in, {count(cost.output_tokens)} out."
     if cost.unknown_usage_calls:
         return f"{line} The usage of {counted(cost.unknown_usage_calls, 'call')} is unknown."
-    return line if cost.estimated_cost_usd is not None else f"{line} Give `prices` to price them."
+    return line if cost.estimated_cost_usd is not None else f"{line} They have no prices."
 
 
 def _rate(value: float | None) -> str:

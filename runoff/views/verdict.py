@@ -1,17 +1,16 @@
 """The verdict of a decision in words, for the terminal and for the report's page alike."""
 
 from collections.abc import Callable, Iterator
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from runoff.views import merit, text
 from runoff.views.wording import both, in_words, name_of, points
 from runoff_replay.data.labels import Labelled
 from runoff_replay.deciding.decision import Contender, Decision
+from runoff_replay.deciding.goal import LIMITS
 from runoff_replay.policies.policy import Policy
 from runoff_replay.stats.intervals import Difference
 from runoff_replay.stats.ladder import FEWEST_TASKS
-
-_LIMITS: Final = {"max_cost_per_task": "cost", "max_p95_ms": "time", "max_error_rate": "errors"}
 
 
 class Wording(NamedTuple):
@@ -74,7 +73,7 @@ def _opening(decision: Decision) -> str:
         return "Not shown to beat a single answer. To keep up with the baseline,"
     if decision.verdict == "ship":
         return "Ship this:"
-    limits = both([_LIMITS[limit] for limit in decision.forced_by]) or "cost or time"
+    limits = both([LIMITS[limit] for limit in decision.forced_by]) or "cost or time"
     harm = "may change answers"
     if decision.labelled.shows_accuracy:
         loses = "loses" if decision.verdict == "worse" else "may lose"

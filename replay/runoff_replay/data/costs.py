@@ -81,9 +81,10 @@ class Spending:
         if self.other_calls:
             said = (
                 f"No policy's cost includes the {counted(self.other_calls, 'call')} outside any "
-                "candidate's generation and verification. `runoff account` does."
+                "candidate's generation and verification."
             )
-            yield note("calls_outside_candidates", said, self.other_calls)
+            fix = "`runoff account` counts every call."
+            yield note("calls_outside_candidates", said, self.other_calls, fix=fix)
 
 
 def spending_of(recording: Recording, tariff: Tariff | None, first_row: Ints) -> Spending:

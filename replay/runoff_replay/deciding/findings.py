@@ -11,6 +11,7 @@ from runoff_replay.data.splits import group_count
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.contenders import asking_together
 from runoff_replay.deciding.decision import Decision
+from runoff_replay.deciding.goal import LIMITS
 from runoff_replay.deciding.search import Search
 from runoff_replay.deciding.verdict import against
 from runoff_replay.deciding.walk import Walk
@@ -61,14 +62,18 @@ def obstacles(search: Search) -> Iterator[Finding]:
     broken = Counter(limit for entry in search.entries.values() for limit in entry.broken)
     tried = counted(len(search.entries), "policy", "policies")
     for limit, count in broken.most_common():
-        yield note("limit_rules_out", f"`{limit}` rules out {count:,} of the {tried}.", count)
+        said = f"The limit on {LIMITS[limit]} rules out {count:,} of the {tried}."
+        yield note("limit_rules_out", said, count, fix=f"Raise `{limit}` to let more in.")
 
 
 def of_the_choice(decision: Decision, held_out: Mapping[Policy, Trial]) -> Iterator[Finding]:
     """What the held-out tasks say against the choice, short of contradicting it."""
     goal, frozen = decision.goal, held_out[decision.policy]
     for limit in replace(goal, max_error_rate=None).broken_by(frozen):
-        said = f"The policy met `{limit}` on the tasks that chose it, but not on the held-out ones."
+        said = (
+            f"The policy met the limit on {LIMITS[limit]} on the tasks that chose it, but not on "
+            "the held-out ones."
+        )
         yield warning("limit_broken_on_test", said)
     if decision.unsettled_arms:
         arms = decision.unsettled_arms

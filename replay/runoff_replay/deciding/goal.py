@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from typing import Final
 
 from runoff_replay.engine.latency import deadline_within
 from runoff_replay.policies.rule import in_range
 from runoff_replay.policies.settings import checked
 from runoff_replay.trials.trials import Trial
 from runoff_traces.base.errors import InputError
+
+# What each limit is on.
+LIMITS: Final = {"max_cost_per_task": "cost", "max_p95_ms": "time", "max_error_rate": "errors"}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
