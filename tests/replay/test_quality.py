@@ -130,6 +130,15 @@ def test_code_gets_no_votes_and_no_advice_to_extract_a_number(cli, programs):
     assert runoff.replay(programs, policy="vote").rows.height == 4
 
 
+def test_rated_essays_without_scores_get_no_votes_either(cli, programs):
+    pl.read_csv(programs).select("task_id", "answer", quality=1 + 3 * pl.col("score")).write_csv(
+        programs
+    )
+    done = cli("replay", programs, "--quality-scale", "1..5")
+    assert (done.code, "best of n" in done.out) == (0, True)
+    assert not any(word in done.out for word in ("maj@n", "extract", "Blocking"))
+
+
 def test_best_of_n_that_stops_at_a_known_top_gets_rows_with_the_same_picks(programs):
     result = runoff.replay(programs, n=8)
     every, stopping = (row for row in result.records if row.policy == "proxy")

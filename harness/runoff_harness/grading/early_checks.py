@@ -58,7 +58,8 @@ class EarlyChecks:
         scale: Scale | None = None,
         grading_advice: str | None = None,
     ) -> None:
-        self._counts, self._scale = Counts(grading_advice=grading_advice), scale or UNIT_SCALE
+        self._counts = Counts(grading_advice=grading_advice, is_open_ended=scale is not None)
+        self._scale = scale or UNIT_SCALE
         self._tasks = 0
         # An eval file may mean to vote on nothing, as for code, and to be scored afterwards.
         self._votes = "extract" in provenance
@@ -121,7 +122,7 @@ class EarlyChecks:
         if candidate.is_verifiable and not candidate.key and candidate.output is not None:
             counts.unanswered += 1
             counts.empty += not conclusion(text).strip()
-        counts.has_scores |= bool(candidate.scores)
+        counts.is_open_ended |= bool(candidate.scores)
         if candidate.verification.succeeded:
             counts.verified.update(candidate.scores)
         for name, score in candidate.scores.items():

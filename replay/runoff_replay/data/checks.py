@@ -34,7 +34,7 @@ def check_source(
     arms = int(arm.max()) + 1
     counts = Counts(
         has_arms=arms > 1,
-        has_scores=not recording.scores.is_empty(),
+        is_open_ended=bool(recording.scores.height or recording.origin.quality_scale),
         grading_advice=grading_advice(recording.origin.parts),
         verified=set(
             recording.scores["name"].filter(recording.scores["verifier"].is_not_null()).unique()

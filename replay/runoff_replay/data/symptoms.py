@@ -37,7 +37,7 @@ class Counts:
     conflicting_pools: int = 0  # One answer is labelled both right and wrong.
     conflicting_examples: list[str] = field(default_factory=list)
     has_arms: bool = False  # A task may have several pools.
-    has_scores: bool = False
+    is_open_ended: bool = False  # Its candidates are scored or rated, as programs and essays are.
     grading_advice: str | None = None  # The command that would grade this very source.
     label_copies: list[str] = field(default_factory=list)  # Scores that are the label again.
     verified: set[str] = field(default_factory=set)  # The scores that a verification gave.
@@ -146,7 +146,7 @@ def _scattered(counts: Counts) -> Finding | None:
     if counts.pools < _ENOUGH_TASKS and not counts.twice_right_pools:
         return None
     never = f"No two answers ever agree, in {_pools(counts.pools, counts)}"
-    if counts.has_scores:
+    if counts.is_open_ended:
         said = f"{never}, as with programs or essays. So only a score can choose among them."
         fix = "If the replies do end in a short answer, `runoff grade` can find it for a vote."
         return warning("answers_never_agree", said, counts.pools, fix=fix)

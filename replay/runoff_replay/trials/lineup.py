@@ -226,7 +226,7 @@ def _stopping_at_the_top(task_set: TaskSet, plain: Policy, grid: Grid) -> list[P
 def _is_of_use(task_set: TaskSet, rule: Rule) -> bool:
     """Programs and essays never agree, so they are chosen by score and not by a vote."""
     candidates = task_set.candidates
-    if not (rule.needs_answer and candidates.score_names):
+    if not (rule.needs_answer and (candidates.score_names or task_set.origin.quality_scale)):
         return True
     return all(found.code != "answers_never_agree" for found in candidates.suspicions(None))
 
