@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from runoff_traces.format.exchanges import Exchange, Message, ToolCall
 from runoff_traces.tables.mapping import KnownTask
+from runoff_traces.traffic.finding import find_tasks
 
 QUESTIONS = {
     "sums": lambda n: f"What is {n + 2} + {2 * n + 3}?",
@@ -46,6 +47,31 @@ def user(text):
 
 def said(text):
     return Message("assistant", text)
+
+
+class Traffic(list):
+    """Requests, one after another."""
+
+    def send(self, asked, *replies, model="small", **fields):
+        now = 10 * len(self)
+        self.append(
+            Exchange(
+                id=f"r{len(self)}",
+                start_ns=now,
+                end_ns=now + 5,
+                model=model,
+                messages=(user(asked),) if isinstance(asked, str) else tuple(asked),
+                replies=tuple(said(one) if isinstance(one, str) else one for one in replies),
+                **fields,
+            )
+        )
+        return self
+
+    def found(self, *settings):
+        self.result = find_tasks(self, *settings)
+        self.codes = [finding.code for finding in self.result.structure.findings[1:]]
+        self.summary = self.result.structure.findings[0].message
+        return [one for task in self.result.structure.tasks for one in task.candidates]
 
 
 def score_for(reply):

@@ -46,17 +46,19 @@ def fault_in(found, made, *, has_ids):
     return None if placed == Counter(list(exchanges)) else "a request left out or counted twice"
 
 
-@pytest.mark.parametrize(("has_tasks", "least_right"), [(True, 0.95), (False, 0.75)])
+@pytest.mark.parametrize(("has_tasks", "least_right"), [(True, 1), (False, 0.9)])
 def test_the_structure_is_never_found_wrongly_in_silence(has_tasks, least_right):
-    right = 0
+    right = doubted = 0
     for seed in SEEDS:
         made = make(seed)
         found = find_tasks(made.exchanges, made.tasks if has_tasks else ())
         fault = fault_in(found, made, has_ids=has_tasks)
         doubts = [one for one in found.structure.findings if one.severity is not Severity.NOTE]
         assert not fault or doubts, f"seed {seed}: {fault}, with {made.description}"
-        right += not (fault or doubts)
+        right += not fault
+        doubted += bool(doubts)
     assert right >= least_right * len(SEEDS)
+    assert doubted <= (0.05 if has_tasks else 0.3) * len(SEEDS)
 
 
 def test_the_order_of_the_requests_changes_nothing():

@@ -1,17 +1,20 @@
 """What was found in the traffic, and what could not be told, in words."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
 from runoff_traces.base.errors import counted, listed
 from runoff_traces.base.findings import Finding, blocking, note, warning
+from runoff_traces.format.exchanges import Message
 from runoff_traces.format.structure import FoundTask
 from runoff_traces.traffic.prompts import Prompt, last_asked
-from runoff_traces.traffic.roles import Roles
+from runoff_traces.traffic.quoting import spaced
+from runoff_traces.traffic.replies import score_of
+from runoff_traces.traffic.roles import Roles, Verifying, nearly_all
 from runoff_traces.traffic.trials import Trial
 
 _GIVE_TASKS: Final = "Give the task file to `runoff grade` with `tasks`."
+_LEFT_OUT: Final = "They are in the ledger, and in no policy."
 _NAME_VERIFIER: Final = "name it to `runoff grade` with `verifier_model`."
 
 
@@ -79,21 +82,53 @@ def about_turns(candidates: Sequence[Trial], examples: Sequence[str]) -> Iterato
         )
 
 
+def about_follow_ups(candidates: Sequence[Trial]) -> Iterator[Finding]:
+    """A last turn that asks for the answer alone gets a number that the reply before it had."""
+    rated = [
+        one
+        for one in candidates
+        if len(one.last.messages) > len(one.first.messages) and one.last.messages[-1].role == "user"
+        if score_of(one.reply) is not None
+        if not _repeats(one.reply, spaced(one.last.messages[-2].text))
+    ]
+    if len(rated) > len(candidates) / 2:
+        yield warning(
+            "last_turn_may_rate",
+            f"In {counted(len(rated), 'candidate')}, a follow-up got a new number, which is taken "
+            "as the output. If it rates the reply before it, the answers are wrong.",
+            len(rated),
+        )
+
+
 def about_roles(roles: Roles, *, knows_tasks: bool) -> Iterator[Finding]:
     if count := _requests(roles.comparing):
         yield warning(
             "ambiguous_verifications",
-            f"{counted(count, 'request')} quoted several replies to one question, as when a judge "
-            "compares them. They are in the ledger, and in no policy.",
+            f"{counted(count, 'request')} quoted several replies to one question, or a reply and "
+            f"its reference. {_LEFT_OUT}",
             count,
-            fix=None if knows_tasks else f"If the others are references: {_GIVE_TASKS}",
+        )
+    if count := _requests(roles.grading):
+        yield note(
+            "judge_sees_reference",
+            f"{counted(count, 'request')} to {_models(roles.grading)} quoted the task's reference, "
+            f"which no policy may see. {_LEFT_OUT}",
+            count,
+        )
+    if count := _requests(roles.informed):
+        yield warning(
+            "judge_sees_more",
+            f"{counted(count, 'request')} to {_models(roles.informed)} quoted a reply beside text "
+            f"that differs by task, which may be a reference or another reply. {_LEFT_OUT}",
+            count,
+            fix=f"If that model is a judge that could run in production, {_NAME_VERIFIER}",
         )
     named = [prompt for prompt in roles.unclear if prompt.is_for_verifier]
     if count := _requests(named):
         yield warning(
             "verifications_without_candidate",
-            f"{counted(count, 'request')} to the verifier quoted no reply that shows which "
-            "candidate was meant. They are in the ledger, and in no policy.",
+            f"{counted(count, 'request')} to the verifier quoted no whole reply that shows which "
+            f"candidate was meant. {_LEFT_OUT}",
             count,
             fix=None if knows_tasks else _GIVE_TASKS,
         )
@@ -101,17 +136,16 @@ def about_roles(roles: Roles, *, knows_tasks: bool) -> Iterator[Finding]:
     if count := _requests(unnamed):
         yield warning(
             "possible_verifications",
-            f"{counted(count, 'request')} to {_models(unnamed)} quoted an earlier reply but not "
-            "its question. They are in the ledger, and in no policy.",
+            f"{counted(count, 'request')} to {_models(unnamed)} quoted an earlier reply without "
+            f"its question, or only a part of one. {_LEFT_OUT}",
             count,
             fix=f"If that model is a judge, {_NAME_VERIFIER}",
         )
-    by_chance = [one.prompt for one in roles.verifying if one.may_be_chance]
-    if count := _requests(by_chance):
+    if count := _requests(roles.by_chance):
         yield warning(
             "doubtful_verifications",
-            f"{counted(count, 'request')} to {_models(by_chance)} counted as verifications, but "
-            "few tasks have any, so they may quote a short reply only by chance.",
+            f"{counted(count, 'request')} to {_models(roles.by_chance)} held a short earlier "
+            "reply, and too few did to tell whether they verify it or hold it by chance.",
             count,
             fix=f"If that model is a judge, {_NAME_VERIFIER}" if knows_tasks else _GIVE_TASKS,
         )
@@ -119,22 +153,46 @@ def about_roles(roles: Roles, *, knows_tasks: bool) -> Iterator[Finding]:
         yield warning(
             "requests_without_task",
             f"{counted(count, 'request')} to {_models(roles.stray)} quoted no task's input, or "
-            "one that tasks with different references share. They are in the ledger, and in no "
-            "policy.",
+            f"one that tasks with different references share. {_LEFT_OUT}",
             count,
             fix=f"Check that `tasks` has the inputs as they were sent. If a model is a judge, "
             f"{_NAME_VERIFIER}",
         )
 
 
-def about_graders(graders: Sequence[Prompt]) -> Iterator[Finding]:
-    if count := _requests(graders):
-        yield note(
-            "judge_sees_reference",
-            f"{counted(count, 'request')} to {_models(graders)} quoted the task's reference, which "
-            "no policy may see. They are in the ledger, and in no policy.",
+def about_scores(verifying: Sequence[Verifying], candidates: Sequence[Trial]) -> Iterator[Finding]:
+    pairs = [pair for one in verifying for pair in one.pairs()]
+    if unscored := [one for one, _ in pairs if one.reply and score_of(one.reply) is None]:
+        yield warning(
+            "verifications_without_score",
+            f"{counted(len(unscored), 'request')} quoted a candidate's reply and gave no score. If "
+            "they revise it, the first reply still counts as the candidate's output.",
+            len(unscored),
+            fix='A score is a reply that is a number, ends like "Score: 8", or is JSON with one.',
+        )
+    verified = {candidate for _, candidate in pairs}
+    if verified and (count := sum(bool(one.reply) and one not in verified for one in candidates)):
+        yield warning(
+            "candidates_not_verified",
+            f"{counted(count, 'candidate')} had no verification, unlike the others, as when equal "
+            "replies are judged once. A policy that picks by score is replayed without theirs.",
             count,
         )
+    echoes = [
+        _repeats(trial.reply, one.reading.reply) for one in verifying for trial in one.prompt.trials
+    ]
+    if len({one.reading.reply for one in verifying}) > 1 and nearly_all(echoes):
+        yield warning(
+            "scores_repeat_answers",
+            f"{counted(sum(echoes), 'score')} repeated a number of the reply that they are for, so "
+            "those requests may extract its answer. If so, trust no policy that picks by score.",
+            sum(echoes),
+        )
+
+
+def _repeats(reply: Message | None, earlier: str) -> bool:
+    """Whether a reply is a number that an earlier, spaced text has too."""
+    return bool(reply and score_of(reply) is not None and spaced(reply.text) in earlier)
 
 
 def about_known_tasks(pools: dict[str, list[Prompt]], planned: int) -> Iterator[Finding]:
@@ -161,26 +219,23 @@ def about_known_tasks(pools: dict[str, list[Prompt]], planned: int) -> Iterator[
         yield note("tasks_not_asked", said, missing)
 
 
-def about_guessed_tasks(
-    generating: Sequence[Prompt], tasks: Sequence[FoundTask]
-) -> Iterator[Finding]:
-    bare = [task.id for task in tasks if not any(one.verifications for one in task.candidates)]
-    if 0 < len(bare) < len(tasks):
-        yield warning(
-            "tasks_without_verification",
-            f"{counted(len(bare), 'task')} had no verification, unlike the others, and may be a "
-            f"judge's prompts that were not recognised: {listed(bare, 3)}.",
-            len(bare),
-            bare,
-            fix=_GIVE_TASKS,
-        )
-    asked = Counter(last_asked(prompt.first) for prompt in generating)
-    if len(asked) > 1 and (count := len(generating) - len(asked)):
+def about_guessed_tasks(roles: Roles) -> Iterator[Finding]:
+    asked = {last_asked(prompt.first) for prompt in roles.generating}
+    repeats = len(roles.generating) - len(asked) if len(asked) > 1 else 0
+    if count := max(repeats, len(roles.reworded)):
         yield warning(
             "reworded_tasks",
-            f"{counted(count, 'task')} asked an earlier task's question with other instructions or "
-            "tools, and may be the same task.",
+            f"{counted(count, 'task')} had an earlier task's question among other words or tools, "
+            "and may be the same task, or a judge's prompt.",
             count,
+            fix=_GIVE_TASKS,
+        )
+    elif len(asked) > 1 and nearly_all([len(one.trials) == 1 for one in roles.generating]):
+        yield warning(
+            "requests_not_repeated",
+            "Hardly any request was sent twice. If a task's prompts differ, as by a counter or by "
+            "their examples, each has been taken for a task.",
+            len(asked),
             fix=_GIVE_TASKS,
         )
 

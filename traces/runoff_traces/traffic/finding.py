@@ -65,12 +65,13 @@ def find_tasks(
         doubts.summary(len(every), found),
         *doubts.about_turns(candidates, examples),
         *doubts.about_roles(roles, knows_tasks=bool(tasks)),
-        *doubts.about_graders(roles.grading),
+        *doubts.about_follow_ups(candidates),
+        *doubts.about_scores(roles.verifying, candidates),
     ]
     if tasks:
         findings += doubts.about_known_tasks(pools, len(tasks))
     else:
-        findings += doubts.about_guessed_tasks(roles.generating, found)
+        findings += doubts.about_guessed_tasks(roles)
     structure = Structure(
         tasks=found, findings=tuple(findings), verifier_models=tuple(verifier_models)
     )

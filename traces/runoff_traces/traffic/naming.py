@@ -1,7 +1,9 @@
 """Names for the arms and the verifiers that were found."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import Final
 
 from runoff_traces.format.vocabulary import DEFAULT_SCORE
@@ -17,15 +19,14 @@ _PROMPT: Final = "prompt"
 def arm_names(pools: Iterable[Sequence[Prompt]]) -> dict[Trial, str]:
     """Each trial's arm, by what differs within some task. Empty if nothing does."""
     pools = list(pools)
-    templates: dict[Hashable, int] = {}
-    if any(len(pool) > 1 for pool in pools):
-        templates = _numbered(_template(prompt) for pool in pools for prompt in pool)
+    wordings = {prompt: own for pool in pools for prompt, own in _wordings(pool)}
+    templates = _numbered(wordings.values())
     traits: dict[Trial, dict[str, str]] = {}
     differing: set[str] = set()
     for pool in pools:
         kinds = set()
         for prompt in pool:
-            template = {_PROMPT: str(templates[_template(prompt)])} if templates else {}
+            template = {_PROMPT: str(templates[wordings[prompt]])} if templates else {}
             for trial in prompt.trials:
                 traits[trial] = {
                     _MODEL: trial.first.model or "",
@@ -48,8 +49,12 @@ def _arm_name(traits: Mapping[str, str], settings: Sequence[str]) -> str:
     return "@".join([traits[_MODEL] or "model", *given])
 
 
-def _template(prompt: Prompt) -> Hashable:
-    return prompt.with_gaps(prompt.question), prompt.first.tools
+def _wordings(pool: Sequence[Prompt]) -> Iterator[tuple[Prompt, Hashable]]:
+    """What sets each prompt of a task apart from the others: its own words, and its tools."""
+    counts = [Counter(prompt.text.split() if len(pool) > 1 else ()) for prompt in pool]
+    shared = reduce(and_, counts)
+    for prompt, own in zip(pool, counts, strict=True):
+        yield prompt, (frozenset((own - shared).items()), prompt.first.tools)
 
 
 def verifier_names(verifying: Sequence[Verifying]) -> dict[tuple[Verifying, str | None], str]:
@@ -57,11 +62,11 @@ def verifier_names(verifying: Sequence[Verifying]) -> dict[tuple[Verifying, str 
 
     Where one model judges a reply by several templates, each of those is a verifier.
     """
-    templates = {one: one.template for one in verifying}
+    templates = {one: one.reading.template for one in verifying}
     used: dict[Hashable, set[str]] = defaultdict(set)
     asked = [(one, trial.first.model) for one in verifying for trial in one.prompt.trials]
     for one, model in asked:
-        used[one.prompt.task, one.quoted.quote.text, model].add(templates[one])
+        used[one.prompt.task, one.reading.reply, model].add(templates[one])
     numbers = _numbered(templates.values()) if any(len(own) > 1 for own in used.values()) else {}
     names = {}
     for one, model in asked:

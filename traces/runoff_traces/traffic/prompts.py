@@ -22,13 +22,6 @@ class Prompt:
     question: Quote | None = None  # Where it quotes that task.
     quotes_several: bool = False
 
-    def with_gaps(self, *quoted: Quote | None) -> str:
-        """The template that is left when these quotes are taken out."""
-        text = self.text
-        for quote in sorted(filter(None, quoted), reverse=True):
-            text = f"{text[: quote.start]} \0 {text[quote.end :]}"
-        return text
-
 
 def prompts_of(trials: Iterable[Trial], verifying: set[str | None]) -> list[Prompt]:
     prompts: dict[Hashable, Prompt] = {}

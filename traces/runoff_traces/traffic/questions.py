@@ -60,14 +60,11 @@ def _cores(prompts: Sequence[Prompt]) -> Iterator[_Core]:
     both = list(zip(openings, endings, strict=True))
     for by_start, by_end in ((openings, endings), (both, both)):
         starts, ends = _shared_starts(by_start, texts), _shared_starts(by_end, backwards)
-        cores = [text[a : len(text) - b] for text, a, b in zip(texts, starts, ends, strict=True)]
-        alike = Counter(key[:2] for key in set(zip(cores, setups, texts, strict=True)))
-        for prompt, setup, text, start, core in zip(
-            prompts, setups, texts, starts, cores, strict=True
-        ):
-            if alike[core, setup] > 1 or not core.strip():  # What was cut off told them apart.
-                core = text[start:]
-            yield _Core(prompt, text, start, core) if core.strip() else _Core(prompt, text, 0, text)
+        for prompt, text, start, end in zip(prompts, texts, starts, ends, strict=True):
+            if (core := text[start : len(text) - end]).strip():
+                yield _Core(prompt, text, start, core)
+            else:  # What was cut off is all that it has.
+                yield _Core(prompt, text, 0, text)
 
 
 def _setup(prompt: Prompt) -> Hashable:

@@ -48,7 +48,7 @@ def quotes(texts: Sequence[str], sought: Iterable[str]) -> Iterator[list[Quote]]
     found = pl.Series(texts, dtype=pl.String).str.extract_many(list(by_anchor), overlapping=True)
     for text, anchors in zip(texts, found.to_list(), strict=True):
         wholes = (whole for anchor in set(anchors) for whole in by_anchor[anchor])
-        yield sorted(quote for whole in wholes for quote in _places(text, whole))
+        yield sorted(quote for whole in wholes for quote in places(text, whole))
 
 
 def outermost(found: Iterable[Quote]) -> list[Quote]:
@@ -73,7 +73,7 @@ def _by_anchor(sought: set[str]) -> dict[str, list[str]]:
     return by_anchor
 
 
-def _places(text: str, whole: str) -> Iterator[Quote]:
+def places(text: str, whole: str) -> Iterator[Quote]:
     at = text.find(whole)
     while at >= 0:
         yield Quote(at, at + len(whole), whole)

@@ -9,7 +9,11 @@ from typing import Final
 
 from runoff_traces.format.exchanges import Message
 
-_NUMBER: Final = re.compile(r"[*`\s]*(-?\d+(?:\.\d+)?)[*`.\s]*")
+# The whole reply, or its end after a label: "8", "8/10", "Score: 8" or "Rating: [[8]]".
+_NUMBER: Final = re.compile(
+    r"(?:^|\b(?:score|rating)[* ]{0,3}:)[*`[\s]{0,9}(-?\d+(?:\.\d+)?)(?: ?/ ?\d+)?[]*`.\s]*$",
+    re.IGNORECASE,
+)
 _OBJECT: Final = re.compile(r'\{\s*"')
 _MOST_OBJECTS_TRIED: Final = 20
 
@@ -24,9 +28,9 @@ def without_thinking(text: str) -> str:
 
 
 def score_of(reply: Message | None) -> float | None:
-    """The number that a reply is, or the `score` of the JSON in it."""
+    """The number that a reply is or ends with as its score, or the `score` of the JSON in it."""
     text = without_thinking(output_of(reply)) if reply else ""
-    if number := _NUMBER.fullmatch(text):
+    if number := _NUMBER.search(text):
         return _finite(number[1])
     for start in islice(_OBJECT.finditer(text), _MOST_OBJECTS_TRIED):
         with suppress(ValueError, RecursionError):
