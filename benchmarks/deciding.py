@@ -26,7 +26,7 @@ from runoff_replay.deciding.contenders import Contenders
 from runoff_replay.deciding.goal import Goal
 from runoff_replay.deciding.search import Search, early_stops
 from runoff_replay.deciding.to_label import worth_of_rungs
-from runoff_replay.deciding.worst_loss import WorstAccuracyLosses, WorstDisagreements
+from runoff_replay.deciding.worst_loss import WorstLosses
 from runoff_replay.engine.pairing import agreement
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.stats import ladder
@@ -57,17 +57,16 @@ class Population:
         self.baselines = [self.policies.index(policy) for policy in plain]
         (self._first,) = EXACT.performances(tasks, plain[:1])  # The baseline, without labels.
         self.correct, self.cost, self.differs = np.stack(list(self._replayed(self.policies)), 1)
-        self.worst_losses = {
-            index: self._worst(WorstAccuracyLosses, index) for index in self.baselines
-        }
-        self.worst_disagreements = self._worst(WorstDisagreements, self.baselines[0])
+        self.worst_losses = {index: self._worst(index) for index in self.baselines}
+        self.worst_disagreements = self._worst(self.baselines[0], of_agreement=True)
 
     def _replayed(self, policies):
         for one in EXACT.performances(self.task_set, policies):
             yield one.correct, one.relative_cost, 1 - agreement(self.task_set, one, self._first)
 
-    def _worst(self, kind, index):
-        losses = kind(self.policies[index], self.task_set.largest_n(self.policies[index].arms))
+    def _worst(self, index, **kind):
+        baseline = self.policies[index]
+        losses = WorstLosses(baseline, self.task_set.largest_n(baseline.arms), **kind)
         return np.array([losses.of(policy) for policy in self.policies])
 
     def sample(self, size, random):

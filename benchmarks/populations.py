@@ -90,7 +90,16 @@ def rare_crowds():
     return [row for t in range(TASKS) for row in _pool(t, [16] * 5 if t % 40 == 0 else [POOL])]
 
 
-FOOLING_WITHOUT_LABELS = {"Rare dead heats": rare_even_splits, "Rare five-way ties": rare_crowds}
+def rare_leads_of_one():
+    """The baseline draws the whole pool, so it always finds a lead of one vote."""
+    return [row for t in range(TASKS) for row in _pool(t, [32, 31, 1] if t % 25 == 0 else [64])]
+
+
+FOOLING_WITHOUT_LABELS = {
+    "Rare dead heats": rare_even_splits,
+    "Rare five-way ties": rare_crowds,
+    "Rare leads of one vote in the whole pool": rare_leads_of_one,
+}
 
 
 def small_arm_that_misses_hard_tasks():

@@ -1,11 +1,12 @@
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 
 import numpy as np
 import pytest
 
 from runoff import Policy
 from runoff_replay.data.task_set import TaskSet
-from runoff_replay.deciding.worst_loss import WorstAccuracyLosses
+from runoff_replay.deciding.worst_loss import WorstLosses
+from runoff_replay.engine.pairing import agreement
 from runoff_replay.engine.sweep import Sweep
 from tests.replay.made import Candidate, recording
 
@@ -28,14 +29,34 @@ def test_no_random_pool_loses_more_than_the_worst_loss(size):
     policies += [Policy("lead_vote", n, margin=margin) for n in (8, 12) for margin in (2, 4, 5)]
     task_set, sweep = TaskSet.of(recording(pools)), Sweep("all", rows_wanted=40_000, timed=False)
     baseline, *others = sweep.performances(task_set, [VOTE, *policies])
-    worst = WorstAccuracyLosses(VOTE, size)
+    worst = WorstLosses(VOTE, size)
     for policy, performance in zip(policies, others, strict=True):
         met = (baseline.correct - performance.correct).max()
         assert worst.of(policy) - 0.3 < met < worst.of(policy) + 0.05, policy
 
 
+@pytest.mark.parametrize("size", [12, 13, 16])
+def test_no_close_pool_disagrees_more_than_the_worst_loss_of_agreement(size):
+    leaders = [votes for count in (2, 3) for votes in product(range(2, 9), repeat=count)]
+    pools = {
+        str(votes): [Candidate(str(a)) for a in np.repeat(range(len(votes)), votes)]
+        + [Candidate(f"other {place}") for place in range(size - sum(votes))]
+        for votes in leaders
+        if size - 2 <= sum(votes) <= size and votes == tuple(sorted(votes))
+    }
+    policies = [Policy("adaptive_vote", 12, confidence=chance) for chance in (0.8, 0.9, 0.95)]
+    policies += [Policy("lead_vote", 12, margin=margin) for margin in (2, 3, 4)]
+    task_set = TaskSet.of(recording(pools))
+    sweep = Sweep("all", rows_wanted=10**6, timed=False, paired=True)
+    baseline, *others = sweep.performances(task_set, [VOTE, *policies])
+    worst = WorstLosses(VOTE, size, of_agreement=True)
+    for policy, performance in zip(policies, others, strict=True):
+        met = 1 - agreement(task_set, performance, baseline).min()
+        assert worst.of(policy) - 0.05 < met < 1.2 * worst.of(policy) + 0.02, policy
+
+
 def test_only_stopping_when_the_vote_is_decided_loses_nothing():
-    worst = WorstAccuracyLosses(VOTE, 16)
+    worst = WorstLosses(VOTE, 16)
     assert worst.of(Policy("lead_vote", 12, margin=7)) == 0
     assert worst.of(Policy("lead_vote", 12, margin=6)) > 0
 
@@ -50,7 +71,7 @@ def test_only_stopping_when_the_vote_is_decided_loses_nothing():
     ],
 )
 def test_a_policy_that_sees_other_candidates_or_scores_can_lose_a_whole_task(policy):
-    assert WorstAccuracyLosses(VOTE, 16).of(policy) == 1
+    assert WorstLosses(VOTE, 16).of(policy) == 1
 
 
 @pytest.mark.parametrize(("size", "n"), [(2, 2), (4, 2), (5, 4), (6, 6)])
@@ -67,7 +88,7 @@ def test_no_small_pool_at_all_loses_more_than_the_worst_loss(size, n):
         policies += [Policy("lead_vote", fewer, margin=margin) for margin in (1, 2, 3)]
     task_set, sweep = TaskSet.of(recording(pools)), Sweep("all", rows_wanted=10**6, timed=False)
     baseline, *others = sweep.performances(task_set, [Policy("vote", n), *policies])
-    worst = WorstAccuracyLosses(Policy("vote", n), size)
+    worst = WorstLosses(Policy("vote", n), size)
     for policy, performance in zip(policies, others, strict=True):
         met = (baseline.correct - performance.correct).max()
         assert met == pytest.approx(worst.of(policy), abs=0.035), policy

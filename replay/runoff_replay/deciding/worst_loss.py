@@ -5,11 +5,10 @@ replayed on made-up pools, in which the right answer is a little ahead. Against 
 which is usually the worst case, that is worked out exactly. Against several, orders are sampled.
 
 Without labels, or with graded ones, any other answer than the baseline's may be a loss. The worst
-task is then an even split.
+task is then a tie, or a lead of one vote where the baseline draws the whole pool.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Final
@@ -26,21 +25,25 @@ from runoff_replay.policies.pool import NO_ANSWER
 from runoff_replay.policies.rules.best_of import FIRST, PROXY
 from runoff_replay.policies.rules.votes import VOTE
 
-_EVEN_SPLITS: Final = (2, 3, 4, 6)  # Among so many answers. Many pairs are tried too.
 _LARGEST_N: Final = 1024  # The work grows with the square of the baseline's n.
 _RIVALS: Final = (2, 3, 6)  # Wrong answers with equal votes. They are also tried all different.
+_LEVEL_RIVALS: Final = (1, 2, 3, 5)  # The same, where every other answer is a loss.
 _CROWD_VOTES: Final = (2, 3, 4, 5, 7)
 _CELLS: Final = 1_200_000  # Pools x orders x candidates.
 _FEWEST_ORDERS: Final = 48
 _MOST_ORDERS: Final = 2048
 
 
-class WorstLosses(ABC):
-    """Against one baseline, on tasks that have `pool_size` candidates in its arm."""
+class WorstLosses:
+    """Against one baseline, on tasks that have `pool_size` candidates in its arm.
 
-    def __init__(self, baseline: Policy, pool_size: int) -> None:
+    With `of_agreement`, every answer but the baseline's is a loss. Otherwise one answer is right.
+    """
+
+    def __init__(self, baseline: Policy, pool_size: int, *, of_agreement: bool = False) -> None:
         self.baseline = baseline
         self.pool_size = pool_size
+        self.of_agreement = of_agreement
         self._by_n: dict[tuple[object, ...], Floats] = {}
 
     def of(self, policy: Policy) -> float:
@@ -65,7 +68,7 @@ class WorstLosses(ABC):
     def _losses(self, policy: Policy) -> Floats:
         """The worst loss of the policy's rule at each n, from 1 to the baseline's."""
         stops = self._stops(policy)
-        worst: Floats = self._on_each_pool(stops).max(axis=1)
+        worst: Floats = (self._full_vote - self._chances(stops)).max(axis=1)
         worst = worst.clip(1 / _MOST_ORDERS, 1)  # A loss that was never sampled may still exist.
         if not stops[: self.baseline.n // 2 + 1].any():  # It only stops with a majority of all n.
             worst[-1] = 0
@@ -80,79 +83,45 @@ class WorstLosses(ABC):
         # Stopping because nobody can catch the leader changes no pick, so that is left out.
         return lacks(leader, runner_up, np.full_like(leader, 2 * n), **policy.parameters) <= 0
 
-    @abstractmethod
-    def _pools(self) -> Iterable[Ints]:
-        """Made-up pools of answers, among which is the worst."""
+    @cached_property
+    def _full_vote(self) -> Floats:
+        chances: Floats = self._chances(self._stops(self.baseline))[-1]
+        return chances
 
-    @abstractmethod
-    def _on_each_pool(self, stops: Flags) -> Floats:
-        """[n - 1, pool]: the loss of a rule that stops so."""
-
-    def _answers(self, stops: Flags) -> Ints:
-        """[n - 1, pool, order]: what a rule that stops so answers."""
-        states, answers = self._sampled_votes
-        stopped, answers = stops.take(states), answers.copy()
-        for draws in range(1, len(answers)):
-            np.copyto(answers[draws], answers[draws - 1], where=stopped[draws - 1])
-            stopped[draws] |= stopped[draws - 1]
-        return answers
+    def _chances(self, stops: Flags) -> Floats:
+        """[n - 1, pool]: the chance that a rule that stops so gives the answer that is wanted."""
+        states, leads = self._sampled_votes
+        stopped, gives = stops.take(states), leads.copy()
+        for draws in range(1, len(gives)):
+            before = stopped[draws - 1]
+            gives[draws] = (gives[draws - 1] & before) | (gives[draws] & ~before)
+            stopped[draws] |= before
+        exact = _against_one_rival(stops, self.pool_size, self.baseline.n)
+        return np.hstack([exact, gives.mean(axis=2)])
 
     @cached_property
-    def _sampled_votes(self) -> tuple[Ints, Ints]:
-        """[n - 1, pool, order]: the state of the vote, and the answer that is ahead."""
+    def _sampled_votes(self) -> tuple[Ints, Flags]:
+        """[n - 1, pool, order]: the state of the vote, and whether the wanted answer leads it."""
         n, size = self.baseline.n, self.pool_size
-        pools = np.unique(np.array(list(self._pools())), axis=0)
+        made_up = _split_pools(size, _leads(size, n), _RIVALS)
+        if self.of_agreement:
+            made_up = _split_pools(size, (0, 1), _LEVEL_RIVALS)
+        pools = np.unique(np.array(list(made_up)), axis=0)
         count = min(max(_CELLS // (len(pools) * n), _FEWEST_ORDERS), _MOST_ORDERS)
         (drawn,) = orders(np.random.default_rng(0), 1, [size], 0, count, n)
         answers = pools[:, drawn].reshape(-1, n)
         tally, rows = running_tally(np.ascontiguousarray(answers.T)), np.arange(len(answers))
         ahead = np.array([answers[rows, tally.pick(draws)] for draws in range(1, n + 1)], np.int32)
         ahead[tally.leader == 0] = NO_ANSWER
+        leads = ahead == (ahead[-1] if self.of_agreement else 0)
         states = tally.leader.astype(np.intp) * (n // 2 + 1) + tally.runner_up
-        return states.reshape(n, len(pools), count), ahead.reshape(n, len(pools), count)
-
-
-class WorstAccuracyLosses(WorstLosses):
-    """Where one answer is right, and the others are wrong."""
-
-    def _pools(self) -> Iterable[Ints]:
-        return _split_pools(self.pool_size, self.baseline.n)
-
-    def _on_each_pool(self, stops: Flags) -> Floats:
-        return self._full_vote - self._accuracy(stops)
-
-    @cached_property
-    def _full_vote(self) -> Floats:
-        accuracy: Floats = self._accuracy(self._stops(self.baseline))[-1]
-        return accuracy
-
-    def _accuracy(self, stops: Flags) -> Floats:
-        """[n - 1, pool]: the chance of the right answer."""
-        exact = _against_one_rival(stops, self.pool_size, self.baseline.n)
-        return np.hstack([exact, (self._answers(stops) == 0).mean(axis=2)])
-
-
-class WorstDisagreements(WorstLosses):
-    """Where every answer but the baseline's counts as a loss."""
-
-    def _pools(self) -> Iterable[Ints]:
-        places = np.arange(self.pool_size)
-        yield np.where(places == 0, 0, NO_ANSWER)  # The others failed, or were cut off.
-        yield np.where(places < 2, 0, places)
-        for answers in (*_EVEN_SPLITS, max(1, self.pool_size // 2)):
-            yield places % answers
-
-    def _on_each_pool(self, stops: Flags) -> Floats:
-        full_vote = self._sampled_votes[1][-1]
-        chances: Floats = (self._answers(stops) != full_vote).mean(axis=2)
-        return chances
+        return states.reshape(n, len(pools), count), leads.reshape(n, len(pools), count)
 
 
 def worst_losses(task_set: TaskSet, baseline: Policy) -> WorstLosses:
     is_graded = task_set.candidates.recording.origin.quality_scale is not None
-    if is_graded or task_set.labelled is Labelled.NONE:
-        return WorstDisagreements(baseline, task_set.largest_n(baseline.arms))
-    return WorstAccuracyLosses(baseline, task_set.largest_n(baseline.arms))
+    of_agreement = is_graded or task_set.labelled is Labelled.NONE
+    return WorstLosses(baseline, task_set.largest_n(baseline.arms), of_agreement=of_agreement)
 
 
 def _leads(size: int, n: int) -> list[int]:
@@ -188,12 +157,15 @@ def _against_one_rival(stops: Flags, size: int, n: int) -> Floats:
     return accuracy
 
 
-def _split_pools(size: int, n: int) -> Iterator[Ints]:
+def _split_pools(size: int, leads: Iterable[int], rival_counts: Iterable[int]) -> Iterator[Ints]:
     """Pools of answers in which 0, the right one, has a few more votes than each of its rivals."""
-    for lead in _leads(size, n):
+    for lead in leads:
         yield np.where(np.arange(size) < lead, 0, NO_ANSWER)  # The others failed, or were cut off.
-        splits = [*_RIVALS, size]
-        if lead == 1:  # A crowd of small rivals misleads only a vote that draws part of the pool.
+        splits = [*rival_counts, size]
+        if lead in (
+            1,
+            2,
+        ):  # A crowd of small rivals misleads only a vote that draws part of the pool.
             splits += [max(1, size // votes - 1) for votes in _CROWD_VOTES]
         for rivals in splits:
             votes = max(1, (size - lead) // (rivals + 1))
