@@ -68,6 +68,27 @@ def test_one_missing_row_or_label_among_eighty_costs_next_to_nothing(tmp_path):
     assert decision.single.test.mean_tokens == pytest.approx(whole.single.test.mean_tokens, 0.01)
 
 
+def test_pools_are_not_taken_for_whole_because_most_of_them_lost_rows(tmp_path):
+    """Two tasks in three have 7 right answers and 5 wrong ones, and lose the wrong ones."""
+    rng = random.Random(0)
+    rows = [
+        candidate(task, int(place >= 7 and task % 3 > 0))
+        for task, place in product(range(300), range(12))
+        if task % 3 == 0 or place < 7 or rng.random() < 0.1
+    ]
+    table = written(tmp_path / "t.csv", rows)
+    decision = runoff.decide(table)
+    assert (decision.baseline.policy, decision.policy.n) == (Policy("vote", 12), 12)
+    assert codes(decision)["short_pools"].count == 200
+    assert codes(runoff.decide(table, max_n=7))["short_pools_trusted"].count == 200
+
+
+def test_a_few_larger_pools_leave_the_others_whole(tmp_path):
+    decision = runoff.decide(written(tmp_path / "t.csv", votes(90, 8) + votes(30, 8, seed=1)))
+    assert decision.baseline.policy == Policy("vote", 8)
+    assert "short_pools" not in codes(decision)
+
+
 def test_an_answer_that_is_not_in_doubt_stands_whatever_the_lost_candidates_were():
     rng = random.Random(0)
     lost = Candidate(None, None, generated=False)
@@ -132,6 +153,22 @@ def test_calls_that_failed_for_a_passing_reason_are_unknown_until_a_resume_makes
     mended = runoff.decide(tmp_path / "run")
     assert (mended.verdict, mended.baseline.policy.arms) == ("ship", ("large",))
     assert "passing_failures" not in codes(mended)
+
+
+@pytest.mark.parametrize("both_lose", [False, True])
+def test_lost_calls_make_no_run_look_better_in_a_comparison(tmp_path, both_lose):
+    """B is 3 points worse, and that is all on tasks whose calls were lost in A."""
+
+    def run(name, wrong_from, lost_from):
+        lost = {"answer": None, "correct": None, "call_failed": True}
+        rows = [candidate(task, int(task % 20 == 0 or task >= wrong_from)) for task in range(1000)]
+        return written(tmp_path / name, rows[:lost_from] + [row | lost for row in rows[lost_from:]])
+
+    a, b = run("a.csv", 1000, 940), run("b.csv", 970, 940 if both_lose else 1000)
+    comparison = runoff.compare(a, b, max_drop=1)
+    assert comparison.accuracy.interval_points[0] < -3
+    assert (comparison.passed, "more accurate" in headline(comparison)) == (False, False)
+    assert not runoff.compare(a, b, max_drop=1, gate="point").passed
 
 
 def test_a_call_that_would_fail_again_is_a_wrong_answer(tmp_path):

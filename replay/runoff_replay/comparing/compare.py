@@ -7,6 +7,7 @@ from typing import Final
 import msgspec
 import numpy as np
 
+from runoff_replay.arrays import Floats
 from runoff_replay.comparing import prediction
 from runoff_replay.comparing.changes import change, cost_change, saving_usd
 from runoff_replay.comparing.comparison import Comparison, Side, Source
@@ -30,7 +31,7 @@ from runoff_replay.engine.latency import summarised
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.settings import AnyRule
-from runoff_replay.stats.intervals import paired
+from runoff_replay.stats.intervals import paired, rounded
 from runoff_replay.stats.ladder import FEWEST_TASKS
 from runoff_replay.trials.figures import row_findings
 from runoff_replay.trials.profile import profile_of
@@ -110,25 +111,25 @@ def _paired(
 ) -> Comparison:
     (side_a, trial_a), (side_b, trial_b) = _side(a, sweep), _side(b, sweep)
     ran_a, ran_b = trial_a.performance, trial_b.performance
-    if not (ran_a.counted & ran_b.counted).any():
+    both = ran_a.counted & ran_b.counted
+    if not both.any():
         raise InputError("No task has the times that both policies need.")
     findings = [*findings, *row_findings([side_a.row, side_b.row])]
     grouped = a.task_set if a.task_set.clusters is not None else b.task_set
     groups = grouped.clusters
+    shared_groups = None if groups is None else groups[both]
     source: Source = "measured" if side_a.basis == side_b.basis == "measured" else "replayed"
     losses = {}
 
     accuracy = None
     if a.task_set.has_labels and b.task_set.has_labels:
-        pairs = replace(trial_b, task_set=grouped).against(trial_a)
-        accuracy = paired(*pairs, -(allowance.max_drop or 0))
-        drop = prediction.negated(Loss(accuracy.points, accuracy.interval_points))
-        losses["max_drop"] = drop.plus(_unknown_points(trial_a, trial_b))
+        least, most = (gain[both] for gain in _gains(trial_a, trial_b))
+        accuracy = paired(least, shared_groups, -(allowance.max_drop or 0), most=most)
+        drop = prediction.negated(Loss(rounded(100 * least.mean()), accuracy.interval_points))
+        losses["max_drop"] = drop.plus(_unlabelled_points(a.task_set))
 
     if side_b.basis == "measured":
-        both = ran_a.counted & ran_b.counted
-        unanswered = (ran_a.answered - ran_b.answered)[both]
-        lost = paired(unanswered, None if groups is None else groups[both])
+        lost = paired((ran_a.answered - ran_b.answered)[both], shared_groups)
         findings += fewer_answers(allowance, Loss(lost.points, lost.interval_points))
 
     cost, unit = None, a.task_set.candidates.spending.unit
@@ -166,11 +167,20 @@ def _paired(
     return _with_prediction(comparison, of_a, of_b, allowance)
 
 
-def _unknown_points(a: Trial, b: Trial) -> float:
-    """What A may be ahead by, on tasks that lack labels or on which only its calls were lost."""
-    left_out = [found.count for found in a.task_set.left_out if found.code == "unlabelled_tasks"]
-    unknown = np.maximum(a.performance.unknown - b.performance.unknown, 0).sum() + sum(left_out)
-    return 100 * float(unknown) / (len(a.task_set) + sum(left_out))
+def _gains(a: Trial, b: Trial) -> tuple[Floats, Floats]:
+    """For each task, the least and the most that B's quality less A's can be."""
+    unknown_a, unknown_b = a.performance.unknown, b.performance.unknown
+    if a.task_set.candidates is b.task_set.candidates:  # Both policies met the same lost calls.
+        shared = np.minimum(unknown_a, unknown_b)
+        unknown_a, unknown_b = unknown_a - shared, unknown_b - shared
+    known = b.performance.correct - a.performance.correct
+    return known - unknown_a, known + unknown_b
+
+
+def _unlabelled_points(task_set: TaskSet) -> float:
+    """What A may be ahead by, on the tasks that were left out for lacking a label."""
+    count = sum(found.count for found in task_set.left_out if found.code == "unlabelled_tasks")
+    return 100 * count / (len(task_set) + count)
 
 
 def _require_one_scale(a: TaskSet, b: TaskSet) -> None:

@@ -4,12 +4,14 @@ Dropping a task that lacks a candidate would drop the hard ones. A stand-in keep
 answer, counts as unknown, and costs and takes what a like candidate of a nearby task did.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Final, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from runoff_replay.arrays import Ints
 from runoff_replay.data.candidates import Candidates
 from runoff_replay.data.labels import COUNTS
 from runoff_replay.data.task_set import TaskSet
@@ -18,6 +20,10 @@ from runoff_traces.base.errors import InputError, counted, listed
 from runoff_traces.base.findings import Finding, note, warning
 from runoff_traces.format.vocabulary import Outcome, Split
 from runoff_traces.tables.schema import Recording
+
+Sizes: TypeAlias = Mapping[str | None, int]  # Of each arm's pools.
+
+_WHOLE_FROM: Final = 0.9  # Among pools of many sizes, the largest tenth are taken to be whole.
 
 
 def with_whole_pools(task_set: TaskSet, max_n: int | None) -> TaskSet:
@@ -28,7 +34,11 @@ def with_whole_pools(task_set: TaskSet, max_n: int | None) -> TaskSet:
     task_set = _with_interrupted(task_set)
     if task_set.ran_live:
         task_set = _as_recorded(task_set)
-    candidates, places = task_set.candidates, _places(task_set, max_n)
+    usual = {arm: _usual_size(task_set.sizes_of(arm)) for arm in task_set.arms or (None,)}
+    wanted = {arm: min(size, max_n or size) for arm, size in usual.items()}
+    trusted = _taken_as_whole(task_set, usual, wanted)
+    task_set = replace(task_set, left_out=(*task_set.left_out, *trusted))
+    candidates, places = task_set.candidates, _places(task_set, wanted)
     if not places["is_unknown"].any():
         return task_set
     recording = _with_stand_ins(candidates.recording, places.filter("is_unknown"))
@@ -87,18 +97,37 @@ def _draws_all(document: str, place: str) -> bool:
     return not (policy.then or policy.definition.stops_early or policy.needs_times)
 
 
-def _places(task_set: TaskSet, max_n: int | None) -> pl.DataFrame:
+def _usual_size(sizes: Ints) -> int:
+    """The size that most pools share. Without one, most may have lost a candidate."""
+    sizes = sizes[sizes > 0]
+    if not len(sizes):
+        return 1
+    median, large = np.quantile(sizes, [0.5, _WHOLE_FROM], method="higher")
+    return int(median if np.mean(sizes == median) > 0.5 else large)
+
+
+def _taken_as_whole(task_set: TaskSet, usual: Sizes, wanted: Sizes) -> Iterator[Finding]:
+    is_short = np.zeros(len(task_set), bool)
+    for arm, size in usual.items():
+        is_short |= (task_set.sizes_of(arm) < size) & (task_set.sizes_of(arm) >= wanted[arm])
+    if len(names := task_set.tasks["task_id"].filter(is_short)):
+        said = (
+            f"The pools of {counted(len(names), 'task')} are smaller than the others, and count as "
+            f"whole within the limit on n: {listed(names)}. The guarantee holds only if what they "
+            "lack is like what they have."
+        )
+        yield warning("short_pools_trusted", said, len(names), names, task_set.how_to_mend)
+
+
+def _places(task_set: TaskSet, wanted: Sizes) -> pl.DataFrame:
     """A row for each place that a pool has or should have, with the candidate that it is like."""
-    candidates, arms = task_set.candidates, task_set.arms or (None,)
+    candidates = task_set.candidates
     table = candidates.recording.candidates.select("task", "launch").with_columns(
         number=pl.Series(candidates.arm, dtype=pl.Int64), is_unknown=candidates.unknown(None)
     )
     table = table.filter(task_set.holds())
-    wanted = {}
-    for arm in arms:
-        usual = int(np.quantile(task_set.sizes_of(arm), 0.5, method="higher"))
-        wanted[arm] = max(1, min(usual, max_n or usual))
-    if not table["is_unknown"].any() and all(task_set.smallest_pool(a) >= wanted[a] for a in arms):
+    has_enough = all(task_set.smallest_pool(arm) >= size for arm, size in wanted.items())
+    if has_enough and not table["is_unknown"].any():
         return table
 
     table = table.with_columns(place=pl.int_range(pl.len()).over("task", "number"))
@@ -159,8 +188,8 @@ def _short_pools(task_set: TaskSet, places: pl.DataFrame) -> Iterator[Finding]:
         missing = counted(added.height, "candidate") + (f" of {arm}" if arm else "")
         yield warning(
             "short_pools",
-            f"{counted(len(names), 'task')} in all lack {missing}: {listed(names)}. What is "
-            "missing counts against the cheaper policy.",
+            f"Pools are short by {missing}, in {counted(len(names), 'task')}: {listed(names)}. "
+            "What is missing counts against the cheaper policy.",
             len(names),
             names,
             f"{task_set.how_to_mend} Or ask for fewer candidates with `max_n`.",

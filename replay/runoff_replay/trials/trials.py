@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from runoff_replay.arrays import Floats, Ints
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.latency import Latency, latency_of
 from runoff_replay.engine.performance import Performance
@@ -76,12 +75,6 @@ class Trial:
         if spent["unbounded"]:
             return None
         return Fraction(spent["known"] + spent["slack"], self.tasks * self.units)
-
-    def against(self, other: "Trial") -> tuple[Floats, Ints | None]:
-        """Its accuracy less the other's on each task that both count, and those tasks' groups."""
-        ours, theirs, groups = self.performance, other.performance, self.task_set.clusters
-        both = ours.counted & theirs.counted
-        return (ours.correct - theirs.correct)[both], None if groups is None else groups[both]
 
 
 def trials(
