@@ -67,7 +67,8 @@ def decide(
         decision.save(Path(output))
     if to_label is not None and isinstance(source, Recording):
         scale = decision.quality_scale or names_of(options).quality_scale
-        write_to_label(Path(to_label), decision.to_label, source, scale)
+        findings = write_to_label(Path(to_label), decision.to_label, source, scale)
+        decision = replace(decision, findings=[*decision.findings, *findings])
     return decision
 
 

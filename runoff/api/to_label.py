@@ -8,6 +8,7 @@ from runoff.render.spreadsheet import csv
 from runoff.views.model import Table
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import write_atomically
+from runoff_traces.base.findings import Finding, warning
 from runoff_traces.format.scale import Scale
 from runoff_traces.sources import read_content
 from runoff_traces.tables.schema import IDS, Recording
@@ -15,7 +16,7 @@ from runoff_traces.tables.schema import IDS, Recording
 
 def write_to_label(
     path: Path, wanted: pl.DataFrame, recording: Recording, scale: Scale | None
-) -> None:
+) -> list[Finding]:
     """The labels that are known follow the empty rows, since `labels` replaces a source's own."""
     label = pl.col("quality").eq(1).alias("correct")
     if scale is not None:
@@ -32,6 +33,10 @@ def write_to_label(
         rows = rows.with_columns(pl.coalesce("answer", "saved"))
     table = rows.select(*IDS, "answer", label)
     write_atomically(path, csv(Table(table.columns, [], data=table)).encode())
+    if wanted.is_empty() or table["answer"].head(wanted.height).count():
+        return []
+    said = "The source did not keep the answers' texts, so the list to label has only their ids."
+    return [warning("no_answer_texts", said, fix="A server keeps them with `keep_outputs`.")]
 
 
 def refuse_to_replace_work(path: Path) -> None:

@@ -9,6 +9,7 @@ from runoff.views import rows, text
 from runoff.views.model import Aside, Block, Headline, NextStep, view
 from runoff.views.verdict import result_of, wording
 from runoff.views.wording import both, in_words, name_of, points, sentence
+from runoff_replay.data.labels import Labelled
 from runoff_replay.deciding.decision import Certificate, Contender, Decision
 from runoff_replay.policies.policy import Policy
 from runoff_replay.trials.rows import Row
@@ -33,17 +34,21 @@ def decision_view(
     for name, contender in named.items():
         if contender and contender.test not in shown.values():
             shown[name] = contender.test
-    yield from rows.side_by_side(shown, decision.cost_unit)
-    if decision.frozen and _is_long(decision.frozen.policy):
-        yield f"As the commands take it: {decision.frozen.policy}"
+    # An agreement's own interval is looser than the headline's bound, and would seem to deny it.
+    intervals = decision.labelled.shows_accuracy
+    yield from rows.side_by_side(shown, decision.cost_unit, intervals=intervals)
     if decision.frozen:
         yield from later_stages(decision.frozen.policy, decision.frozen.test)
+    if decision.frozen and _is_long(decision.frozen.policy):
+        yield f"As the commands take it: {decision.frozen.policy}"
     if decision.certificate:
         yield _errors(decision.certificate)
     yield from what_more_tasks_would_buy(decision)
     yield Aside(how_it_was_chosen(decision))
     if to_label is not None:
         yield _what_to_label(decision, to_label)
+    elif decision.labelled is Labelled.NONE and not all(rung.passed for rung in decision.ladder):
+        yield "Labels may prove a cheaper policy. `runoff decide --to-label F.csv` says which."
     if frozen_in is None:
         return
     if not decision.can_freeze:
@@ -74,28 +79,27 @@ def what_more_tasks_would_buy(
     if decision.chosen is None or failed is None:
         return
     if unproven is None:
-        if not decision.labelled.shows_accuracy:
-            yield "Labels may prove a cheaper policy. `runoff decide --to-label F.csv` says which."
-        elif failed.points < -decision.goal.tolerance and not decision.forced_by:
+        is_outside = failed.points < -decision.goal.tolerance
+        if is_outside and decision.labelled.shows_accuracy and not decision.forced_by:
             bound = "up to " if decision.reported_tasks.has_unknowns.any() else ""
             yield (
-                "More tasks are unlikely to prove anything cheaper. The safest cheaper policy, "
-                f"{named(failed.policy)}, was {bound}{points(round(-failed.points, 1))} below the "
-                "baseline on the tasks that tested it."
+                f"The next step down, {named(failed.policy)}, was {bound}"
+                f"{points(round(-failed.points, 1))} below the baseline on the "
+                f"{counted(failed.row.tasks, 'task')} that tested it."
             )
         return
     proof = "It is too near the edge of the tolerance for more tasks to prove it."
     if more == 0:
         proof = "A safer policy failed the test before its turn came."
     elif more is not None:
-        proof = f"About {counted(more, 'more task')} should prove it."
+        proof = f"About {counted(more, 'more task')} could prove it."
     cost = _cost(decision, unproven, decision.chosen)
     yield f"The unproven policy looks good enough, and costs {cost} as much as the chosen. {proof}"
     passed = [rung.cost for rung in decision.ladder if rung.passed]
     is_step_down = failed.policy != unproven.policy and failed.cost < min(passed, default=math.inf)
     if is_step_down and 0 < (failed.more_tasks or 0) < (more or math.inf):
         tasks = counted(failed.more_tasks or 0, "more task")
-        yield f"About {tasks} should prove the next step down, {named(failed.policy)}."
+        yield f"About {tasks} could prove the next step down, {named(failed.policy)}."
 
 
 def later_stages(policy: Policy, row: Row) -> Iterator[str]:
@@ -105,7 +109,7 @@ def later_stages(policy: Policy, row: Row) -> Iterator[str]:
         doing = f"ask {both(list(stage.arms))}" if stage.arms else in_words(stage)
         clauses.append(f"to {doing} on {text.percent(share)} of the tasks")
     if clauses:
-        yield f"It goes on {both(clauses)}."
+        yield f"The policy goes on {both(clauses)}."
 
 
 def how_it_was_chosen(decision: Decision) -> str:

@@ -102,9 +102,13 @@ def figure_columns(rows: Sequence[Row], unit: Unit) -> dict[str, Callable[[Row],
 
 
 def _answers_column(rows: Sequence[Row]) -> dict[str, Callable[[Row], str]]:
-    if all(row.answer_rate_pct == 100 for row in rows):
+    if all(_answer_rate(row) == "100%" for row in rows):
         return {}
-    return {"answers": lambda row: text.percent(row.answer_rate_pct, 0)}
+    return {"answers": _answer_rate}
+
+
+def _answer_rate(row: Row) -> str:
+    return text.percent(row.answer_rate_pct, 0)
 
 
 def cost_column(rows: Sequence[Row], unit: Unit) -> dict[str, Callable[[Row], str]]:
@@ -166,10 +170,12 @@ def legend(rows: Sequence[Row], unit: Unit) -> Iterator[Block]:
         yield Aside("+ At least: some of the cost is unknown. The JSON gives the range.")
 
 
-def side_by_side(named: dict[str, Row], unit: Unit) -> Iterator[Block]:
+def side_by_side(named: dict[str, Row], unit: Unit, *, intervals: bool = True) -> Iterator[Block]:
     """A few rows in full, each under its name."""
     rows = list(named.values())
     columns = figure_columns(rows, unit)
+    if not intervals:
+        columns.pop("95%", None)
     cells = [
         [name, policy(row), *(cell(row) for cell in columns.values())]
         for name, row in named.items()

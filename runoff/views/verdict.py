@@ -97,6 +97,8 @@ def _agreement(decision: Decision, chosen: Contender) -> str:
     said = f"It {alike}."
     if chosen.policy == decision.baseline.policy:
         said = "Nothing cheaper can be shown to give the same answers often enough."
+    elif decision.keeps_every_answer:
+        said = f"It always gives the same answer as {name}."
     elif is_proven and decision.labelled is Labelled.NONE:
         said = (
             f"With 95% confidence, it agrees with {name} on at least {100 - tolerance:g}% of "
@@ -124,6 +126,8 @@ def _how_sure(decision: Decision, chosen: Contender) -> str:
         return "; the recording offers nothing cheaper"
     if chosen.policy == decision.baseline.policy:
         return f"; nothing cheaper can be shown to be within {tolerance} of that"
+    if decision.keeps_every_answer:
+        return f", and always gives the same answer as {name}"
     if decision.verdict != "ship":
         return _gap(
             decision, chosen, decision.against_baseline if chosen is decision.chosen else None

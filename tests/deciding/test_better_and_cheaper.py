@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -35,6 +36,7 @@ def test_stopping_at_the_top_score_is_shipped_however_few_the_tasks(
     assert decision.policy == Policy("proxy", 12, score="score", stop_at=top)
     assert decision.chosen.test.correct == decision.baseline.test.correct
     assert decision.chosen.test.mean_candidates < 3
+    assert "always gives the same answer as the best of 12" in headline(decision)
     assert ("assumes that no score is above" in headline(decision)) == is_assumed
 
 
@@ -65,7 +67,9 @@ def test_a_policy_that_is_clearly_more_accurate_is_named_and_can_be_frozen(tmp_p
         return
     assert Policy.load(file) == decision.best.policy == Policy("fastest", 5, finishers=1)
     assert json.loads(file.read_text())["evidence"]["chosen"] == decision.to_dict()["best"]
-    assert "To do better, draw 5 answers" in headline(runoff.decide(table))
+    assert "To do better, start 5 answers and keep the first to finish" in headline(
+        runoff.decide(table)
+    )
     assert runoff.decide(table, max_cost_per_task=1).best is None
 
 
@@ -97,7 +101,8 @@ def test_it_says_what_choices_would_save_and_that_is_what_they_save(tmp_path, pr
         assert (saved < 0.2, "choices_would_save" in codes(singly)) == (True, False)
         return
     assert together.policy.choices > 1
-    assert f"would save {saved:.0%}" in codes(singly)["choices_would_save"].message
+    said = re.search(r"would save about (\d+)%", codes(singly)["choices_would_save"].message)
+    assert int(said[1]) == pytest.approx(100 * saved, abs=1)
 
 
 def test_real_programs_take_under_two_draws_and_a_real_agent_is_best_raced(shared):

@@ -231,9 +231,7 @@ def test_a_cascade_of_cheap_arms_is_chosen_over_the_best_arm(cli, tmp_path):
     assert Policy.load(tmp_path / "policy.json") == decision.policy
     asked_pct = decision.chosen.test.stage_shares_pct[1]
     assert 10 < asked_pct < 20
-    assert (
-        f"It goes on to ask large on {asked_pct:.1f}% of the tasks." in cli("decide", "t.csv").out
-    )
+    assert f"goes on to ask large on {asked_pct:.1f}% of the tasks." in cli("decide", "t.csv").out
 
 
 def test_a_model_without_a_price_is_named_and_nothing_is_ranked(prices):

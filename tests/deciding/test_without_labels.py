@@ -92,6 +92,13 @@ def test_without_labels_the_first_arm_is_the_baseline_unless_another_is_named(tm
     assert runoff.decide(table, arms=["b", "a"]).baseline.policy.arms == ("b",)
 
 
+def test_a_vote_of_any_size_may_stop_once_it_is_decided(tmp_path):
+    pl.DataFrame(votes(20, 70)).drop("correct").write_csv(table := tmp_path / "t.csv")
+    decision = runoff.decide(table, tolerance=0)
+    assert decision.policy == Policy("lead_vote", 70, margin=36)
+    assert "always gives the same answer as a vote of 70" in headline(decision)
+
+
 def test_a_source_with_nothing_to_compare_is_refused(tmp_path):
     rows = [{"task_id": task, "output_tokens": 5} for task in range(30) for _ in range(2)]
     with pytest.raises(InputError, match="has no labels"):

@@ -77,6 +77,8 @@ class Contenders:
                 continue
             fewest = max(family.fewest_useful, len(arms))
             yield from (family.with_n(n) for n in sizes if n >= fewest)
+        if self.whole.candidates.has_answers and largest > 2:  # This changes no pick of the vote.
+            yield Policy(LEAD_VOTE, largest, margin=largest // 2 + 1, arms=arms)
 
     def rotations(self, best_first: Sequence[str]) -> Iterator[Policy]:
         """Over the most accurate arms: the best two, the best three, and so on."""

@@ -139,7 +139,7 @@ def decide(
         decision = replace(decision, certificate=certificate)
     frozen = held_out[decision.policy]
     findings += of_the_choice(decision, held_out)
-    findings += what_choices_would_save(search, walk, parts.certifying, sweep)
+    findings += what_choices_would_save(search, walk, parts.certifying)
     decision = replace(decision, findings=distinct(findings), profile=profile_of(frozen, baseline))
     return replace(decision, verdict=verdict_of(decision, frozen, baseline, single))
 

@@ -162,6 +162,12 @@ class Decision(Result):
         return all(finding.code != "no_proven_gain" for finding in self.findings)
 
     @property
+    def keeps_every_answer(self) -> bool:
+        """Whether the frozen policy is the baseline, stopped only once its answer is certain."""
+        policy = self.frozen and self.frozen.policy
+        return any(rung.policy == policy and not rung.worst_loss for rung in self.ladder)
+
+    @property
     def can_freeze(self) -> bool:
         return self.verdict not in _NOT_FROZEN
 

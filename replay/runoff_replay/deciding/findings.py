@@ -6,8 +6,10 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Final
 
+import numpy as np
+
 from runoff_replay.data.labels import Labelled
-from runoff_replay.data.splits import group_count
+from runoff_replay.data.splits import group_count, seeded_share
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.contenders import asking_together
 from runoff_replay.deciding.decision import Decision
@@ -15,7 +17,6 @@ from runoff_replay.deciding.goal import LIMITS
 from runoff_replay.deciding.search import Search
 from runoff_replay.deciding.verdict import against
 from runoff_replay.deciding.walk import Walk
-from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.rule import MAX_N
 from runoff_replay.trials.lineup import ragged_findings
@@ -25,6 +26,7 @@ from runoff_traces.base.findings import Finding, note, warning
 from runoff_traces.format.vocabulary import Split
 
 _WORTH_SAVING: Final = Fraction(1, 5)
+_TASKS_TO_ESTIMATE: Final = 500  # Choices are slow to replay, and this is only advice.
 
 
 def of_the_data(task_set: TaskSet, search: Search) -> Iterator[Finding]:
@@ -102,27 +104,26 @@ def of_the_choice(decision: Decision, held_out: Mapping[Policy, Trial]) -> Itera
             said += f": the difference is {gain.points:+.1f} points ({low:+.1f} to {high:+.1f})"
         fix = "A single answer may do as well."
         if gain.points > 0 and gain.more_tasks:
-            fix = f"About {counted(gain.more_tasks, 'more held-out task')} would show a real gain."
+            fix = f"About {counted(gain.more_tasks, 'more held-out task')} could show if it does."
         yield warning("no_proven_gain", f"{said}.", fix=fix)
 
 
-def what_choices_would_save(
-    search: Search, walk: Walk, task_set: TaskSet, sweep: Sweep
-) -> Iterator[Finding]:
+def what_choices_would_save(search: Search, walk: Walk, task_set: TaskSet) -> Iterator[Finding]:
     """Choices change no pick, so whatever has passed would pass with them too."""
     calls = task_set.candidates.recording.calls
     if walk.policy is None or search.goal.choices > 1 or not calls["input_tokens"].count():
         return
-    proven = [walk.policy, *(rung.policy for rung in walk.rungs if rung.passed)]
+    proven = [walk.policy, *walk.proven]
     if not search.entries[search.baseline].broken and not search.baselines.rivals:
         proven.append(search.baseline)
     together = [asking_together(policy, MAX_N) for policy in dict.fromkeys(proven)]
-    untimed = replace(sweep, timed=False, paired=False)
-    tried = trials(task_set, Split.CALIBRATION, together, untimed)
-    cheapest, cost = min(tried, key=lambda one: one.known_cost), walk.tried[walk.policy].known_cost
+    sample = task_set.where(seeded_share(np.arange(len(task_set)), 0, _TASKS_TO_ESTIMATE))
+    untimed = replace(search.sweep, timed=False, paired=False)
+    singly, *tried = trials(sample, Split.CALIBRATION, [walk.policy, *together], untimed)
+    cheapest = min(tried, key=lambda one: one.known_cost)
     choices = max(stage.choices for stage in cheapest.policy.stages)
-    if choices > 1 and cheapest.known_cost < (1 - _WORTH_SAVING) * cost:
-        saved = float(1 - cheapest.known_cost / cost)
-        said = f"Asking for several choices in one request would save {saved:.0%} of the cost."
+    if choices > 1 and cheapest.known_cost < (1 - _WORTH_SAVING) * singly.known_cost:
+        saved = float(1 - cheapest.known_cost / singly.known_cost)
+        said = f"Asking for several choices in one request would save about {saved:.0%} of the cost"
         fix = f"If `runoff doctor` says that your endpoint can, decide with `choices={choices}`."
-        yield note("choices_would_save", said, fix=fix)
+        yield note("choices_would_save", f"{said}.", fix=fix)

@@ -1,7 +1,8 @@
 """The walk down the ladder on the certifying tasks, and the policy that it leads to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 from itertools import zip_longest
 
 from runoff_replay.data.splits import Parts
@@ -23,6 +24,7 @@ class Walk:
     Attributes:
         tried: The rungs, the baseline, its rivals and a single answer, on the certifying tasks.
         rungs: The ladder, with what the test of each rung showed.
+        proven: The rungs that passed, and meet the limits on these tasks too.
         policy: The choice. None if no policy meets the limits.
         forced_by: The limits that rule the baseline out, where the choice did not pass the test.
         unproven: A cheaper rung whose estimate is within the tolerance, if there is one.
@@ -38,10 +40,12 @@ class Walk:
         self.tried = trial_of_each(parts.certifying, split, policies, sweep)
         self._baseline = self.tried[search.baseline]
         self.rungs = self._tested(ladder)
+        allowed = [rung for rung in self.rungs if not self._goal.broken_by(self.tried[rung.policy])]
+        self.proven = [rung.policy for rung in allowed if rung.passed]
 
         self.forced_by: list[str] = []
-        self.policy = self._chosen()
-        self.unproven = self._unproven()
+        self.policy = self._chosen(allowed)
+        self.unproven = self._unproven(allowed)
         self.best = None
         for trial in trials(parts.certifying, split, [ahead] if ahead else [], sweep):
             is_ahead = gap_of(trial, self._baseline).difference(0).above_margin
@@ -53,7 +57,7 @@ class Walk:
         """Whether several arms could be the best, and nothing passed against them all."""
         if self._goal.max_error_rate is not None or not self._search.baselines.rivals:
             return False
-        return not any(rung.passed and rung.policy == self.policy for rung in self.rungs)
+        return self.policy not in self.proven
 
     def guarantee(self) -> Guarantee | None:
         """None for a rung that the walk did not reach."""
@@ -101,28 +105,24 @@ class Walk:
             rungs.append(rung)
         return rungs
 
-    def _chosen(self) -> Policy | None:
+    def _chosen(self, allowed: Sequence[Rung]) -> Policy | None:
         if self._goal.max_error_rate is not None:  # These tasks are kept for the rate's own test.
             return self.rungs[0].policy if self.rungs else None
-        if passed := self._cheapest(rung for rung in self.rungs if rung.passed):
-            return passed
+        if self.proven:
+            return min(self.proven, key=self._cost)
         baseline = self._search.baseline
         broken = self._search.entries[baseline].broken or self._goal.broken_by(self._baseline)
         if not broken:
             return baseline
         self.forced_by = broken
-        return next((rung.policy for rung in self.rungs if self._is_allowed(rung)), None)
+        return allowed[0].policy if allowed else None
 
-    def _unproven(self) -> Policy | None:
-        best = self._cheapest(rung for rung in self.rungs if rung.points >= -self._goal.tolerance)
-        if best is None or self.policy is None:
+    def _unproven(self, allowed: Sequence[Rung]) -> Policy | None:
+        near = [rung.policy for rung in allowed if rung.points >= -self._goal.tolerance]
+        if not near or self.policy is None:
             return None
-        is_cheaper = self.tried[best].known_cost < self.tried[self.policy].known_cost
-        return best if is_cheaper else None
+        cheapest = min(near, key=self._cost)
+        return cheapest if self._cost(cheapest) < self._cost(self.policy) else None
 
-    def _is_allowed(self, rung: Rung) -> bool:
-        return not self._goal.broken_by(self.tried[rung.policy])
-
-    def _cheapest(self, rungs: Iterable[Rung]) -> Policy | None:
-        allowed = [rung.policy for rung in rungs if self._is_allowed(rung)]
-        return min(allowed, key=lambda policy: self.tried[policy].known_cost, default=None)
+    def _cost(self, policy: Policy) -> Fraction:
+        return self.tried[policy].known_cost

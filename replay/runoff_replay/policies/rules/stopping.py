@@ -97,7 +97,7 @@ ADAPTIVE_VOTE: Final = Rule(
     eager=True,
     counts_votes=True,
     lacks=short_of_safe,
-    says="stop as soon as the most common answer is safely ahead (confidence {confidence})",
+    says="stop as soon as the most common answer has a {confidence} chance of staying ahead",
     words=Words(
         family="adaptive vote",
         glossary="A policy's own confidence is how sure it must be of the leader before it stops.",
@@ -200,6 +200,12 @@ def fastest(pool: Pool, finishers: int) -> Choice:
     return Choice(enough, np.where(pick == ABSTAIN, ABSTAIN, early[tasks, pick]))
 
 
+def _ask_for_the_first(stage: Asking) -> str | None:
+    if stage.parameters["finishers"] > 1:
+        return None
+    return f"start {stage.n:,} answers{stage.source} and keep the first to finish"
+
+
 FASTEST: Final = Rule(
     "fastest",
     fastest,
@@ -208,7 +214,7 @@ FASTEST: Final = Rule(
     needs_times=True,
     fewest=lambda finishers: finishers + 1,
     says="take a vote of the first {finishers} to finish",
-    words=Words(family="fastest to finish"),
+    words=Words(family="fastest to finish", asks=_ask_for_the_first),
     explain=explain_vote,
 )
 
