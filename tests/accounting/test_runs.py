@@ -2,12 +2,17 @@
 
 import json
 import shutil
+from contextlib import suppress
 from decimal import Decimal
 from types import SimpleNamespace
 
+import httpx2
 import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import runoff
+from tests.harness.model_stub import ModelStub
 
 pytestmark = pytest.mark.anyio
 TASKS = [{"id": f"q{number}", "input": "?", "reference": "yes"} for number in range(2)]
@@ -96,3 +101,32 @@ def test_the_choices_of_one_reply_share_its_output(tmp_path, prices):
             runoff.label(index, True)
     rows = runoff.replay(tmp_path / "run", policy="vote", n=[1, 4]).records
     assert [row.policy_cost_usd for row in rows] == [Decimal("0.018"), Decimal("0.063")]
+
+
+async def test_a_model_that_is_named_before_its_first_request_is_priced_by_where_that_goes(
+    tmp_path,
+):
+    limits = {"model": "deepseek-chat", "max_input_tokens": 100, "max_output_tokens": 10}
+    request = {"model": "deepseek-chat", "messages": []}
+    with ModelStub() as own_server, runoff.record(tmp_path / "own"), runoff.task("q"):
+        with suppress(ValueError), runoff.generation(0, **limits):
+            raise ValueError("before any request")
+        with runoff.generation(1):
+            httpx2.post(f"{own_server.base_url}/chat/completions", json=request)
+    with runoff.record(tmp_path / "unsent"), runoff.task("q"):  # noqa: SIM117
+        with suppress(ValueError), runoff.generation(0, **limits | {"model": "gpt-4o"}):
+            raise ValueError("before any request")
+
+    assert runoff.account(tmp_path / "own").prices is None
+    assert runoff.account(tmp_path / "unsent").totals.upper_bound_usd == Decimal("0.00035")
+
+
+async def test_a_call_has_its_list_price_on_its_span_and_on_disk_as_soon_as_it_ends(tmp_path):
+    exported = InMemorySpanExporter()
+    with runoff.record(tmp_path, span_processors=[SimpleSpanProcessor(exported)]), runoff.task("q"):
+        with runoff.generation(0) as call:
+            call.usage(input_tokens=1000, output_tokens=100, model="gpt-4o")
+        assert "gpt-4o" in json.loads((tmp_path / "prices.json").read_text())["models"]
+
+    costs = [span.attributes["runoff.cost_usd"] for span in exported.get_finished_spans()]
+    assert costs == ["0.0035", "0.0035"]

@@ -20,7 +20,7 @@ def reported(*items, **terms):
     call = AttemptHandle()
     for item in items:
         call.usage(item, **terms)
-    return call.reported.calls(), call.finish_reason
+    return [reply.usage for reply in call.reported.replies], call.finish_reason
 
 
 BEDROCK = {"inputTokens": 10, "outputTokens": 5, "totalTokens": 105, "cacheReadInputTokens": 90}

@@ -21,7 +21,7 @@ def metered(*items):
     meter = ReportedReplies()
     for item in items:
         meter.add(item)
-    return meter.calls()
+    return [reply.usage for reply in meter.replies]
 
 
 adapter_for = cache(TypeAdapter)
@@ -41,7 +41,7 @@ def typed(request):
 @pytest.fixture
 def cost(prices):
     pricing = Pricing(given=read_prices(prices))
-    return lambda usage: pricing.cost_usd(usage, None)
+    return lambda usage: pricing.cost(usage, None).usd
 
 
 def chat_usage(prompt, completion, **more):
@@ -159,7 +159,7 @@ class TestOpenAIChat:
         steps = [ReportedReplies(charged) for _ in range(3)]
         for step in steps:
             step.add(self.reply(chat_usage(9, 30), choices))
-        assert [call.output_tokens for step in steps for call in step.calls()] == expected
+        assert [reply.usage.output_tokens for step in steps for reply in step.replies] == expected
 
 
 class TestOpenAIResponses:

@@ -381,8 +381,8 @@ with runoff.record("run"):
 
 
 def test_only_numbers_and_short_tags_of_the_users_stay_on_our_spans(folder):
-    kept = {"mine.arm": "control-2", "mine.depth": 3}
-    dropped = {"mine.note": "two words", "answer": "Paris", "tool.name": "search", "list": ["a"]}
+    kept = {"mine.arm": "control-2", "mine.depth": 3, "tool.name": "search"}
+    dropped = {"mine.note": "two words", "answer": "Paris", "tool.arg": "Paris", "list": ["a"]}
     with runoff.record(folder), runoff.task("q1"), runoff.generation(0):
         trace.get_current_span().set_attributes(kept | dropped)
 

@@ -14,13 +14,20 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 
 import anyio
 import httpx2
+import openai
 import psutil
 import pytest
 import yaml
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.instrumentation.openai import OpenAIInstrumentor
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 import runoff
 from tests.exporters.receivers import closed_port, forget_otlp_settings
 from tests.exporters.test_send import TABLE
+from tests.harness.model_stub import ModelStub
 
 pytestmark = pytest.mark.integration
 
@@ -225,6 +232,48 @@ async def test_a_failure_is_red_and_a_cancellation_is_not(services, tmp_path, pr
         ("runoff.role:no", 0),
     ]:
         assert len(services.search(f"{link}&tag={tag}").json()["data"]) == found
+
+
+def test_a_joined_trace_is_one_tree_that_shows_each_requests_tokens_once(
+    services, tmp_path, request
+):
+    provider = TracerProvider(resource=Resource({"service.name": "shop"}))
+    exporter = OTLPSpanExporter(f"{services.otlp('http')}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    OpenAIInstrumentor().instrument(tracer_provider=provider)
+    request.addfinalizer(OpenAIInstrumentor().uninstrument)
+    with (
+        ModelStub() as model,
+        openai.OpenAI(base_url=model.base_url, api_key="none") as client,
+        runoff.record(tmp_path / "run", tracer_provider=provider),
+        provider.get_tracer("shop").start_as_current_span("request"),
+        runoff.task("q1"),
+    ):
+        for index in range(2):
+            with runoff.generation(index):
+                client.chat.completions.create(model="gpt-4o", messages=[])
+    provider.shutdown()
+
+    link = f"{services.jaeger}/search?service=shop"
+    services.wait_for(link, 6)
+    (trace,) = services.search(link).json()["data"]
+    names = {span["spanID"]: span["operationName"] for span in trace["spans"]}
+    tree = [
+        (
+            span["operationName"],
+            [names[above["spanID"]] for above in span["references"]],
+            [tag["value"] for tag in span["tags"] if tag["key"] == "gen_ai.usage.input_tokens"],
+        )
+        for span in trace["spans"]
+    ]
+    assert sorted(tree) == [
+        ("generate 0", ["task q1"], []),
+        ("generate 1", ["task q1"], []),
+        ("openai.chat", ["generate 0"], [10]),
+        ("openai.chat", ["generate 1"], [10]),
+        ("request", [], []),
+        ("task q1", ["request"], []),
+    ]
 
 
 def test_a_run_far_over_the_grpc_limit_arrives_whole(services, tmp_path):

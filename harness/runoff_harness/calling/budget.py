@@ -212,8 +212,8 @@ class Reservation:
         cost_usd = None
         if request.rejected:
             cost_usd = _ZERO
-        elif usage.known and pricing.is_exact(usage, model):
-            cost_usd = pricing.cost_usd(usage, model)
+        elif usage.known and (cost := pricing.cost(usage, model)) and cost.is_exact:
+            cost_usd = cost.usd
         with self._budget.lock:
             if cost_usd is not None and (limits := self._unpaid.pop(request, None)):
                 self._paid_usd += cost_usd

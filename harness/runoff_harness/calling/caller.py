@@ -15,8 +15,9 @@ from runoff_harness.calling.candidates import Progress
 from runoff_harness.calling.in_flight import InFlight
 from runoff_harness.calling.outage import Health, ServiceHealth, Tries
 from runoff_harness.calling.throttle import Throttle
-from runoff_harness.recording.attempt import Attempt, Step
+from runoff_harness.recording.attempt import Attempt
 from runoff_harness.recording.failures import CANCELLED, NOT_SENT, Failure, diagnose
+from runoff_harness.recording.step import Step
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.options import Options
 from runoff_harness.usage.bounds import Limits
@@ -27,7 +28,6 @@ from runoff_traces.format.vocabulary import Outcome
 _SHORTEST_WAIT_NS: Final = 200_000  # Less than this is bookkeeping, and no wait.
 _MOST_DOUBLINGS: Final = 3  # Of the wait before a retry that the endpoint is to blame for.
 _UNANSWERED: Final = (Outcome.TIMEOUT, Outcome.CANCELLED)
-_DOWN_REMEMBERED_S: Final = 30
 
 
 class Work(Struct, frozen=True):
@@ -80,18 +80,8 @@ class Caller:
         self.throttle = throttle
         self.in_flight = InFlight(options.timeout)
         self.health: defaultdict[Hashable, Health] = defaultdict(new_health)
-        self.resting = 0  # Steps that are waiting to try again.
+        self.backing_off = 0  # Steps that are waiting to try again.
         self._listener, self._retries = listener or Listener(), options.retries
-
-    @property
-    def outage(self) -> Failure | None:
-        """Why an endpoint is down, if a call has lately found one to be.
-
-        Only a call can find that it is back, so an outage that nothing has confirmed is forgotten.
-        """
-        lately = anyio.current_time() - _DOWN_REMEMBERED_S
-        down = (h.failure for h in self.health.values() if h.failure and h.failed_at > lately)
-        return next(down, None)
 
     async def call(self, work: Work, queued_ns: int = 0) -> Attempt | None:
         """The attempt that succeeded, if one did. `queued_ns` is how long it has waited already.
@@ -115,7 +105,7 @@ class Caller:
                 progress.end(attempt.failure, attempt.end_ns)
                 return None if attempt.failure else attempt
             ready_ns = now_ns()
-            await self._rest(wait_s)
+            await self._back_off(wait_s)
             # An ordinary retry's wait is part of what the candidate took. Any other is queueing.
             if tries.retried > retried and not (attempt.failure and attempt.failure.throttled):
                 ready_ns = now_ns()
@@ -151,9 +141,9 @@ class Caller:
         return attempt, wait_s
 
     async def _do(self, work: Work, attempt: Attempt, now: float) -> Failure | None:
-        attempt.enter()
         try:
             with self.in_flight.time_limit(attempt, now) as scope:
+                attempt.enter()  # After the scope, whose timer would keep the context alive.
                 try:
                     result = await work.do(attempt.call)
                 finally:
@@ -186,12 +176,12 @@ class Caller:
         tries.retried += 1
         return failure.backoff_s(tries.retried - 1)
 
-    async def _rest(self, seconds: float) -> None:
-        self.resting += 1
+    async def _back_off(self, seconds: float) -> None:
+        self.backing_off += 1
         try:
             await anyio.sleep(seconds)
         finally:
-            self.resting -= 1
+            self.backing_off -= 1
             self.throttle.changes.announce()
 
     def _release(self, reservation: Reservation | None, attempt: Attempt | None) -> None:

@@ -4,14 +4,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from runoff_exporters.line_file import as_text
 from runoff_harness.answers.extractors import gives_whole_reply
 from runoff_harness.answers.keys import vote_key_async
 from runoff_harness.answers.labels import as_graded
 from runoff_harness.calling.caller import Caller, Work
 from runoff_harness.calling.candidates import Candidate, Job
 from runoff_harness.calling.choices import Choices
-from runoff_harness.recording.attempt import Attempt, Step
-from runoff_harness.recording.task_span import TaskSpan, as_text
+from runoff_harness.recording.attempt import Attempt
+from runoff_harness.recording.step import Step
+from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.evaluation import Evaluation, Task
 from runoff_harness.spec.functions import awaitable
 from runoff_harness.usage.bounds import NO_LIMITS, Limits

@@ -141,7 +141,6 @@ class _Settling:
         calls = read_sources([str(self._folder)], Names(), labels=None).calls
         for model, requested in calls.select("model", "requested_model").unique().iter_rows():
             pricing.note_model(model, requested, urls.get(requested))
-        pricing.freeze()
 
     def _graded(
         self, exchanges: Sequence[Exchange], tasks: Tasks | None, verifier_models: Sequence[str]

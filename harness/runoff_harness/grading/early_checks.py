@@ -7,9 +7,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
+from runoff_exporters.line_file import as_text
 from runoff_harness.answers.reasoning import conclusion
 from runoff_harness.calling.candidates import Candidate
-from runoff_harness.recording.task_span import as_text
 from runoff_replay.data.symptom_counts import (
     Answers,
     Ended,

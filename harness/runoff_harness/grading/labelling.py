@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Final
 
+from runoff_exporters.line_file import as_text
 from runoff_harness.answers import graders
 from runoff_harness.answers.graders import GRADERS, exact, numeric
 from runoff_harness.answers.labels import ScaleError, as_label
 from runoff_harness.recording.failures import diagnose
-from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.functions import awaitable
 from runoff_traces.base.errors import InputError, counted

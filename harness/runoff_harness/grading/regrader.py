@@ -7,6 +7,7 @@ from typing import Any, Final, Self
 
 import anyio
 
+from runoff_exporters.line_file import as_text
 from runoff_harness.answers.keys import VoteKey, vote_key
 from runoff_harness.answers.labels import as_graded
 from runoff_harness.answers.method import NO_GRADE, Method, Wanted
@@ -15,7 +16,6 @@ from runoff_harness.calling.candidates import Candidate
 from runoff_harness.grading.early_checks import EarlyChecks
 from runoff_harness.grading.labelling import Grader
 from runoff_harness.recording.failures import diagnose
-from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import Privacy
 from runoff_harness.spec.evaluation import Evaluation
 from runoff_traces.base.documents import Result

@@ -24,8 +24,6 @@ from runoff_traces.format import vocabulary as v
 from runoff_traces.format.markers import Marker
 from runoff_traces.format.vocabulary import CUT_OFF, FinishReason, Outcome
 
-__all__ = ["Attempt", "Step"]
-
 _GAVE_UP: Final = "the server gave up on the reply"
 _ABORTED: Final = Failure(
     Outcome.FAILED, "AbortedReply", _GAVE_UP, _GAVE_UP, _GAVE_UP, retryable=True
@@ -199,11 +197,12 @@ class Attempt(Scope):
             writer.output(line)
 
     def _end_span(self, result: Result, is_late: bool) -> None:
-        if attributes := self.added_by_others():
-            self.recorder.writer.pricing.note_model(*models(attributes))
-        attributes |= attempt_result.step_attributes(result)
+        added = self.added_by_others()
+        attributes = added | attempt_result.step_attributes(result)
         attributes |= attempt_result.outcome_attributes(result)
         self.calls = report_usage(self, result, attributes, self.end_ns)
+        if added:  # Only now has the pricing heard where the requests went.
+            self.recorder.writer.pricing.note_model(*models(added))
         if is_late or v.CACHED in attributes or any(call.usage.cached for call in self.calls):
             attributes[v.UNTIMED] = True
         self.span.end(attributes, self.end_ns, result.error)

@@ -6,9 +6,10 @@ from numbers import Integral
 from typing import Final
 
 from runoff_harness.answers.keys import vote_key_async
-from runoff_harness.recording.attempt import Attempt, Step
+from runoff_harness.recording.attempt import Attempt
 from runoff_harness.recording.failures import diagnose
 from runoff_harness.recording.recorder import Recorder
+from runoff_harness.recording.step import Step
 from runoff_harness.recording.task_span import TaskSpan
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.spec.tasks import identifier

@@ -35,8 +35,6 @@ def recording(
         recorder = Recorder(writer, privacy, log, synthetic=opening.kind is not None)
         error = None
         try:
-            if opening.destination or opening.base_urls:
-                writer.pricing.look_up_at_once()
             yield recorder, writer
         except BaseException as raised:
             error = raised

@@ -56,7 +56,6 @@ class Service:
         self.rotation, self.log = rotation, log
         self.run_id = _run_id(folder)
         self.pricing = Pricing(None, opening.prices, opening.base_urls)
-        self.pricing.look_up_at_once()
         # A forked process leaves its parent's entry alone, as any lock in it may be held.
         self._by_pid: dict[int, _Parts] = {}
 

@@ -9,7 +9,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Final
 
-import msgspec
 from msgspec.structs import replace
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -17,7 +16,7 @@ from runoff_harness.recording.opening import Opening, next_manifest
 from runoff_harness.recording.recorder import Recorder
 from runoff_harness.recording.service_retention import new_part_name
 from runoff_harness.recording.writer import RunWriter, Writer, locked
-from runoff_harness.usage.pricing import Pricing
+from runoff_harness.usage.pricing import Pricing, save_prices
 from runoff_traces.base.errors import InputError, WriteError
 from runoff_traces.base.files import write_atomically
 from runoff_traces.base.log import Log
@@ -144,6 +143,7 @@ class PartWriter(RunWriter):
 
     def close(self, closing: Closing) -> None:
         with self._held, suppress(WriteError):  # It is then read as if its process was killed.
+            self.pricing.freeze()
             self._sync()
             super().close(closing)
 
@@ -164,9 +164,8 @@ class PartWriter(RunWriter):
         """All the parts share one Pricing, and each holds the prices that its spans need."""
         tariff = self.pricing.tariff
         if tariff and tariff is not self._saved_tariff:
-            content = msgspec.json.format(msgspec.json.encode(tariff.prices))
             with suppress(WriteError):  # It is tried again with the next span.
-                write_atomically(self.folder / run_folder.PRICES, content + b"\n")
+                save_prices(self.folder / run_folder.PRICES, tariff.prices)
                 self._saved_tariff = tariff
 
 

@@ -20,8 +20,6 @@ from runoff_traces.format.run_folder import Label
 from runoff_traces.format.vocabulary import Outcome
 from runoff_traces.usage.counts import Usage
 
-__all__ = ["TaskSpan", "as_text"]
-
 
 class TaskSpan(Scope):
     """The task's clock starts when this is made. A rescoring one only groups its attempts."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Final
 
@@ -11,7 +10,6 @@ import msgspec
 from runoff_exporters.line_file import json_line
 from runoff_harness.calling.candidates import Candidate, Progress
 from runoff_harness.recording.failures import ACCOUNT_STATUSES
-from runoff_harness.recording.library_spans import models
 from runoff_harness.recording.opening import require_spans
 from runoff_harness.spec.evaluation import Task
 from runoff_harness.usage.connection_errors import BROKEN
@@ -38,7 +36,6 @@ class History:
         self._unnamed_arm = manifest.plan.unnamed_arm
         self.questions: dict[str, Question] = {}
         self.score_names: set[str] = set()
-        self.models: set[tuple[str | None, str | None]] = set()  # Filled by `tasks`.
 
     def tasks(self) -> tuple[set[str], set[str]]:
         """The ids of the tasks that were begun, and of those that have nothing left to do."""
@@ -46,7 +43,6 @@ class History:
         ended: set[str] = set()
         to_redo: set[tuple[str, int, str]] = set()
         for segment, _, attributes in self._spans():
-            self.models.add(models(attributes))
             if v.TASK_ATTEMPTS in attributes:
                 begun.add(attributes[v.TASK_ID])
                 if attributes[v.OUTCOME] != Outcome.CANCELLED and not segment.outgrown:
@@ -77,7 +73,7 @@ class History:
             generates = marker.role is Role.GENERATION
             if not wanted(marker.task_id) or not (generates or verifier == rescoring):
                 return None
-            name = marker.candidate_id or str(marker.candidate_index)
+            name = _candidate_id(marker)
             pool = tasks.setdefault(marker.task_id, {})
             if (candidate := pool.get(name)) is None:
                 candidate = pool[name] = self._candidate(marker, name)
@@ -90,13 +86,10 @@ class History:
                 progress(marker)
         generated: dict[str, Candidate] = {}
         for _, span, attributes in self._spans():
-            names = _score_attributes(*attributes)
-            scores = {name: attributes[attribute] for name, attribute in names}
+            scores = _scores(attributes)
             self.score_names.update(scores)
             if v.ROLE in attributes and (step := progress(marker := _marker(span, attributes))):
-                candidate = tasks[marker.task_id][
-                    marker.candidate_id or str(marker.candidate_index)
-                ]
+                candidate = tasks[marker.task_id][_candidate_id(marker)]
                 if _restore(candidate, step, attributes):
                     candidate.scores |= scores
                     if marker.role is Role.GENERATION:
@@ -163,6 +156,10 @@ def _marker(span: Span, attributes: Attributes) -> Marker:
     )
 
 
+def _candidate_id(marker: Marker) -> str:
+    return marker.candidate_id or str(marker.candidate_index)
+
+
 def _restore(candidate: Candidate, step: Progress, attributes: Attributes) -> bool:
     """Take in one attempt, and say whether it succeeded. A cancelled one decides nothing."""
     outcome = attributes[v.OUTCOME]
@@ -187,11 +184,12 @@ def _failed_in_passing(attributes: Attributes) -> bool:
     return attributes.get(v.ERROR_TYPE) in BROKEN
 
 
-@lru_cache(256)
-def _score_attributes(*attributes: str) -> list[tuple[str, str]]:
-    """The name of each score, with that of the attribute that holds it."""
-    scores = [name for name in attributes if name.startswith(v.SCORE_PREFIX)]
-    return [(name.removeprefix(v.SCORE_PREFIX), name) for name in scores]
+def _scores(attributes: Attributes) -> dict[str, float]:
+    return {
+        name.removeprefix(v.SCORE_PREFIX): score
+        for name, score in attributes.items()
+        if name.startswith(v.SCORE_PREFIX)
+    }
 
 
 def is_own_task(task_id: str) -> bool:

@@ -76,7 +76,6 @@ def spent_before(folder: Path, manifest: Manifest, pricing: Pricing) -> Decimal:
     from runoff_traces.sources import read_sources
     from runoff_traces.tables.mapping import Names
 
-    pricing.look_up_at_once()
     spent_usd, unpriced = pricing.most_spent_usd(read_sources([str(folder)], Names(), None).calls)
     if unpriced:
         raise InputError(f"{no_price(listed(unpriced))}.")

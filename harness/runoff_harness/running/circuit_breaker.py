@@ -4,9 +4,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Final
 
+from runoff_exporters.line_file import as_text
 from runoff_harness.calling.candidates import Candidate
 from runoff_harness.recording.failures import Failure
-from runoff_harness.recording.task_span import as_text
 from runoff_harness.redaction import REDACTED
 from runoff_harness.spec.evaluation import Task
 from runoff_traces.base.errors import counted

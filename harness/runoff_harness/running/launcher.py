@@ -26,8 +26,8 @@ _OTHER_TASKS_TO_TRY: Final = 3  # Before a run in which everything fails is stop
 Draw = Callable[[Steps, TaskSpan, Job], Awaitable[Any]]
 
 
-class Keeper(Protocol):
-    """Whoever keeps the record of the tasks, and decides whether the run goes on."""
+class Run(Protocol):
+    """It records each task, and decides whether to go on."""
 
     def begin(self, job: Job) -> TaskSpan: ...
 
@@ -42,7 +42,7 @@ class Keeper(Protocol):
 
 
 @dataclass(slots=True)
-class _Begun:
+class _OpenJob:
     span: TaskSpan
     job: Job
     candidates_left: int
@@ -60,12 +60,12 @@ class Launcher:
         steps: Steps,
         supervisor: Supervisor,
         monitor: Monitor,
-        keeper: Keeper,
+        run: Run,
         jobs: Iterable[Job],
         draw: Draw | None,
     ) -> None:
         self._steps, self._throttle = steps, steps.caller.throttle
-        self._supervisor, self._monitor, self._keeper = supervisor, monitor, keeper
+        self._supervisor, self._monitor, self._run = supervisor, monitor, run
         self._jobs, self._live_draw = JobQueue(jobs), draw
         self._open_tasks = 0
         self._starting = 0  # Candidates whose anyio tasks have not had their first turn.
@@ -81,15 +81,14 @@ class Launcher:
             helpers.cancel_scope.cancel()
 
     async def _launch_in_order(self, group: TaskGroup) -> None:
-        keeper = self._keeper
         while job := self._jobs.first:
             if self._is_timed(job):
                 await self._wait_for_all_slots(job)
             else:
                 await self._wait_for_first_slot(job)
-            if keeper.is_doubtful:
+            if self._run.is_doubtful:
                 await self._settle_doubt(group)
-            if keeper.is_over or keeper.is_doubtful:
+            if self._run.is_over or self._run.is_doubtful:
                 return
             if self._jobs.first is not job:  # It was taken out of turn meanwhile.
                 continue
@@ -105,7 +104,7 @@ class Launcher:
     async def _settle_doubt(self, group: TaskGroup) -> None:
         """Find out whether everything fails, or only a block of tasks."""
         await self._wait_until(lambda: not self._open_tasks)  # Failures come back before answers.
-        if self._keeper.is_doubtful:
+        if self._run.is_doubtful:
             for _ in range(_OTHER_TASKS_TO_TRY):
                 self._launch_out_of_turn(group)
             await self._wait_until(lambda: not self._open_tasks)
@@ -120,7 +119,7 @@ class Launcher:
             self._launch_out_of_turn(group)
 
     def _launch_out_of_turn(self, group: TaskGroup) -> None:
-        job = None if self._keeper.is_over else self._jobs.take_any()
+        job = None if self._run.is_over else self._jobs.take_any()
         if job is None:
             return
         self._open(job)
@@ -207,9 +206,9 @@ class Launcher:
 
     async def _launch_candidates(self, group: TaskGroup, job: Job, at_once: int = 0) -> None:
         """The first `at_once` start whether or not there is room."""
-        span, candidates = self._keeper.begin(job), self._due(job)
+        span, candidates = self._run.begin(job), self._due(job)
         span.attributes[v.FAN_OUT] = min(job.fan_out, self._throttle.concurrency)
-        task = _Begun(span, job, len(candidates) + 1)
+        task = _OpenJob(span, job, len(candidates) + 1)
         has_waited = False
         for place, candidate in enumerate(candidates):
             if place >= at_once and not self._has_room():
@@ -232,7 +231,7 @@ class Launcher:
         ordered = sorted(job.candidates.values(), key=lambda candidate: candidate.index)
         return [candidate for candidate in ordered if self._steps.has_work(candidate)]
 
-    async def _do_candidate(self, task: _Begun, candidate: Candidate, queued_ns: int) -> None:
+    async def _do_candidate(self, task: _OpenJob, candidate: Candidate, queued_ns: int) -> None:
         self._starting -= 1
         await self._draw(task.span, task.job, candidate, queued_ns)
         task.candidates_left -= 1
@@ -257,7 +256,7 @@ class Launcher:
 
     async def _do_whole(self, job: Job) -> None:
         draw = self._live_draw or self._draw_together
-        span = self._keeper.begin(job)
+        span = self._run.begin(job)
         span.attributes[v.FAN_OUT] = job.fan_out
         pauses = self._supervisor.pauses_over()
         await draw(self._steps, span, job)
@@ -271,7 +270,7 @@ class Launcher:
     async def _finish(self, span: TaskSpan, job: Job) -> None:
         self._finishing += 1
         self._throttle.changes.announce()
-        await self._keeper.finish(span, job)
+        await self._run.finish(span, job)
         self._finishing -= 1
         self._open_tasks -= 1
         self._throttle.changes.announce()

@@ -75,9 +75,7 @@ class _Run:
     def pricing(self, folder: Path) -> Pricing:
         """The prices that the run will have. Nothing is written."""
         path, opening = folder / run_folder.PRICES, self.opening
-        pricing = Pricing(path, opening.prices, opening.base_urls, saves=False)
-        pricing.look_up_at_once()
-        return pricing
+        return Pricing(path, opening.prices, opening.base_urls, saves=False)
 
     def _plan(self, tasks: Tasks, sampling: Sampling) -> Plan:
         layout, arms = self.layout, self.evaluation.arms
@@ -172,8 +170,6 @@ async def _jobs(
     if len(writer.manifest.segments) == 1:
         return layout.jobs()
     remainder = Remainder(writer.folder, writer.manifest)
-    for models in remainder.history.models:
-        writer.pricing.note_model(*models)
     monitor.tasks_done_before = len(remainder.finished)
     monitor.planned_candidates -= monitor.tasks_done_before * layout.n + remainder.generated
     for task_id, answers, reference in remainder.lost_labels(tasks) if tasks.references else ():

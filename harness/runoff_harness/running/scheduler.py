@@ -52,7 +52,6 @@ class Scheduler:
         self._end_ns = 0
         self.budget = None
         if (limit_usd := options.max_cost_usd) is not None:
-            writer.pricing.look_up_at_once()
             bounds = CostBounds(writer.pricing, recorder.log, options.allow_overshoot)
             self.budget = Budget(limit_usd, bounds, spent_usd)
         throttle = Throttle(levels.start, options.rate_limit, levels.burst, self.budget)
@@ -76,9 +75,6 @@ class Scheduler:
     ) -> None:
         """Raises InputError if the run cannot go on, once the calls in flight are recorded."""
         supervisor = self.supervisor
-        if on_progress:
-            self._writer.pricing.look_up_at_once()
-            supervisor.spending.price_all()
         try:
             async with anyio.create_task_group() as watchers:
                 watchers.start_soon(supervisor.caller.in_flight.follow_progress)
@@ -91,7 +87,6 @@ class Scheduler:
                 raise leaf from None
             raise
         self._end_ns = self._recorder.now_ns()
-        supervisor.spending.price_all()
         self._raise_if_stopped()
 
     def begin(self, job: Job) -> TaskSpan:

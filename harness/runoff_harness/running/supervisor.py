@@ -71,7 +71,7 @@ class Supervisor(Listener):
         for health in self.health:
             if health.failure:
                 return not starting and not any(each.is_probing for each in self.health)
-        return self.caller.resting < max(self._throttle.concurrency, DEFAULT_CONCURRENCY)
+        return self.caller.backing_off < max(self._throttle.concurrency, DEFAULT_CONCURRENCY)
 
     def keep_at_least(self, slots: int) -> None:
         """Let a task have its exact fan-out, even if the concurrency has fallen below it."""

@@ -129,7 +129,6 @@ class Settings:
         if self.options.max_cost is None:
             return
         pricing = pricing_for(self.options, self.evaluation)
-        pricing.look_up_at_once()
         budget = shared_budget(self.options, pricing)
         limits = self._limits()
         if self.evaluation.verification_limits:
@@ -169,7 +168,6 @@ def open_app(settings: Settings, monitor: Reporting) -> Iterator[App]:
         recording: Leasing
         if settings.folder is None:
             pricing = pricing_for(options, evaluation)
-            pricing.look_up_at_once()
             recording = Recorder(Writer(pricing, options.listeners), privacy, log)
             stack.callback(recording.tracing.close)
         else:

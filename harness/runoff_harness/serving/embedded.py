@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Final, TypeVar
-from weakref import WeakSet
 
-from anyio import create_task_group, to_thread
+from anyio import create_task_group
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from runoff_harness.calling.caller import Caller
@@ -37,7 +36,6 @@ from runoff_traces.base.process import at_exit
 T = TypeVar("T")
 
 _lock: Final = threading.Lock()
-_ready: Final[WeakSet[Pricing]] = WeakSet()  # Those that have loaded their list prices.
 
 
 async def answer(policy: Policy, evaluation: Evaluation, asked: Any, options: Options) -> Answer:
@@ -53,9 +51,6 @@ async def answer(policy: Policy, evaluation: Evaluation, asked: Any, options: Op
         recorder, task = recorded or (_unrecorded(evaluation, options), given)
         recorder.privacy.learn(evaluation.secrets)
         pricing = recorder.writer.pricing
-        if pricing not in _ready:
-            await to_thread.run_sync(pricing.look_up_at_once)
-            _ready.add(pricing)
         with _shared_throttle(options, policy.fan_out, pricing) as throttle:
             steps = Steps(evaluation, Caller(options, throttle))
             async with turn(steps, policy, task) as job:

@@ -104,9 +104,7 @@ class AttemptHandle(Sender):
         self._reported_ns = time.monotonic_ns()
         counts = input_tokens, output_tokens, cache_read_tokens, cache_write_tokens
         counted = counts != (None, None, None, None)
-        terms: dict[str, Any] = {}
-        if cost_usd is not None or service_tier or cached:
-            terms = _checked_terms(cost_usd, service_tier, cached)
+        terms = _checked_terms(cost_usd, service_tier, cached)
         if reply is not None:
             if (known := self.reported.add(reply)) is not None:
                 known.requested_model = known.requested_model or model
@@ -201,8 +199,6 @@ class AttemptHandle(Sender):
         if self._finish:
             return self._finish
         requests, reported = self.requests, self.reported.replies
-        if len(requests) == 1 and not reported:
-            return requests[0].reply.finish_reason
         if self._before_answer:  # A request that began after the answer cannot have given it.
             sent, told = self._before_answer
             if reason := _last_reason(requests[:sent], reported[:told]):

@@ -129,9 +129,7 @@ def _billed(
     pricing: Pricing, usage: Usage, limits: Limits, reply: Reply, request: Request | None = None
 ) -> list[ModelCall]:
     """A reply's own call, and then its side calls. Each has the price of the model that made it."""
-    if not reply.iterations:
-        return [priced(pricing, usage, limits, reply, request)]
-    own = replace(limits, model=reply.fallback_model or limits.model)
+    own = replace(limits, model=reply.fallback_model) if reply.fallback_model else limits
     calls = [priced(pricing, usage, own, reply, request)]
     for side_call in reply.side_calls:
         most = Limits(model=side_call.model or limits.model)
@@ -150,9 +148,6 @@ def watched_calls(
     `instrumented` is the usage of other requests, which a library's spans report.
     """
     requests = call.requests
-    is_only_evidence = len(requests) == 1 and not (call.reported.replies or call.declared)
-    if is_only_evidence and (planned is NO_LIMITS or planned is requests[0].limits):
-        return calls_of_request(requests[0], pricing)
     # A model that the code declared may be the name under which the price is listed.
     only_model = planned.model if len({request.limits.model for request in requests}) == 1 else None
     seen = []
@@ -179,12 +174,9 @@ def reported_calls(
     A declared request that no usage answers is a call of unknown usage. If the attempt ended by
     being `rejected`, the last of them is free.
     """
-    replies = call.reported.replies
-    if len(replies) == 1 and not (cut_short or call.declared):
-        return _calls_of_reply(replies[0], planned, pricing)
     declared = call.declared.copy()
     calls = []
-    for reply in replies:
+    for reply in call.reported.replies:
         calls += _calls_of_reply(reply, _take(declared, reply) if declared else planned, pricing)
     # If its last reply was whole, what was cut short was another call.
     hides_call = (

@@ -59,48 +59,35 @@ class Pricing:
         self._from_catalogue = base_urls is not None and (
             prices is None or (given is None and is_from_catalogue(prices))
         )
-        self._eager = False
-        self._noted: set[tuple[str | None, str | None]] = set()
+        self._looked_up: set[tuple[str | None, str | None, str | None]] = set()
+        self._only_named: set[tuple[str | None, str | None]] = set()
         self._lock = threading.Lock()
-
-    def look_up_at_once(self) -> None:
-        """Load the catalogue now, which takes a moment, so that calls are priced as they end."""
-        self._eager = True
-        if self._from_catalogue:
+        if self._from_catalogue:  # Loading it takes a moment, which must not be a call's.
             freeze_prices(["gpt-4o"], datetime.date.today())
 
     def note_model(
         self, model: str | None, requested: str | None = None, base_url: str | None = None
     ) -> None:
-        """Note a model that needs a price. `base_url` is where its request went."""
-        if base_url and (name := requested or model):
+        """Freeze a model's list price, if it has one. `base_url` is where its request went."""
+        name = requested or model
+        if not (name and self._from_catalogue):
+            return
+        if base_url:
             self._base_urls.setdefault(name, base_url)
-        if (model, requested) not in self._noted:
-            self._noted.add((model, requested))
-            if self._eager:
-                self.freeze()
+        base_url = self._base_urls.get(name)
+        if (model, requested, base_url) not in self._looked_up:
+            with self._lock:
+                for each in filter(None, (model, requested)):
+                    self._look_up(each, base_url)
+                self._looked_up.add((model, requested, base_url))
+                self._save()
 
     def freeze(self) -> None:
-        """Write the price file, with the catalogue's rates for the models noted so far."""
+        """Write the price file, also with the models that calls have named and not used."""
+        for model, requested in self._only_named.copy():
+            self.note_model(model, requested)
         with self._lock:
-            if self._from_catalogue:
-                for model, requested in self._noted.copy():
-                    for name in filter(None, (model, requested)):
-                        self._look_up(name, self._base_urls.get(requested or name))
-            if self._saves and self._unsaved and self._path and self.tariff:
-                content = msgspec.json.format(msgspec.json.encode(self.tariff.prices))
-                write_atomically(self._path, content + b"\n")
-                self._unsaved = False
-
-    def cost_usd(self, usage: Usage, requested: str | None) -> Decimal | None:
-        """The stated cost, or else that of the reported counts. None without a price."""
-        cost = self.cost(usage, requested)
-        return cost.usd if cost else None
-
-    def is_exact(self, usage: Usage, requested: str | None) -> bool:
-        """Whether the rates cover all that was reported. If not, `cost_usd` is a lower bound."""
-        cost = self.cost(usage, requested)
-        return cost is not None and cost.is_exact
+            self._save()
 
     def has_price(self, model: str | None) -> bool:
         self.note_model(model)
@@ -144,22 +131,27 @@ class Pricing:
 
     def cost(self, usage: Usage, requested: str | None) -> Cost | None:
         """The stated cost, or else that of the reported counts. None without a price."""
-        self.note_model(usage.model, requested)
+        is_used = usage.input_tokens or usage.output_tokens or usage.units
+        if is_used:
+            self.note_model(usage.model, requested)
+        else:  # A later request may yet show that the model is on the user's own server.
+            self._only_named.add((usage.model, requested))
         if usage.cached:
             return _FREE
         if (stated := usage.cost_usd) is not None:
             return Cost(stated, is_exact=True)
-        if not (usage.input_tokens or usage.output_tokens or usage.units):
+        if not is_used:
             return _FREE
         if self.tariff is None:
             return None
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         counts = {
             "input_tokens": usage.input_tokens or read + written,
+            "cache_read_tokens": read,
+            "cache_write_tokens": written,
             "output_tokens": usage.output_tokens or 0,
+            **usage.units,
         }
-        if read or written or usage.units:
-            counts |= {"cache_read_tokens": read, "cache_write_tokens": written, **usage.units}
         for name, count in usage.other_counts.items():
             counts[OTHER + name] = count
         cost = self.tariff.cost(
@@ -181,6 +173,15 @@ class Pricing:
             if (found := freeze_prices([model], date, base_url)).models:
                 self.tariff = Tariff(_merged(known, found, self._path) if known else found)
                 self._unsaved = True
+
+    def _save(self) -> None:
+        if self._saves and self._unsaved and self._path and self.tariff:
+            save_prices(self._path, self.tariff.prices)
+            self._unsaved = False
+
+
+def save_prices(path: Path, prices: Prices) -> None:
+    write_atomically(path, msgspec.json.format(msgspec.json.encode(prices)) + b"\n")
 
 
 def _merged(frozen: Prices, added: Prices, path: Path | None) -> Prices:

@@ -59,10 +59,6 @@ class ReportedReplies:
             reply.terms["cached"] = True
         return reply
 
-    def calls(self) -> list[Usage]:
-        """The usage of each reply."""
-        return [reply.usage for reply in self.replies]
-
     def _continued(self, event: Event) -> Reply | None:
         """The reply that this is more of. Some servers repeat ids, so an id alone proves little."""
         stream_id = _stream_id(event.body)
