@@ -1,6 +1,6 @@
 """A request's settings, server and messages, by OpenTelemetry's conventions for generative AI."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Final
@@ -8,8 +8,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from runoff_exporters.line_file import as_text
+from runoff_exporters.line_file import as_text, json_line
 from runoff_traces.format import vocabulary as v
+from runoff_traces.format.exchanges import Message
+from runoff_traces.format.finish_reasons import finish_reason
+from runoff_traces.format.messages import messages_of
 
 Json = dict[str, Any]
 
@@ -45,73 +48,49 @@ def server(url: str) -> Mapping[str, Any]:
     return {"server.address": parts.hostname, "server.port": port} if parts.hostname else {}
 
 
-def prompt_of(body: Mapping[str, Any]) -> object:
-    """What a request asks, as `messages` takes it."""
-    asked = next(filter(None, map(body.get, ("messages", "contents", "input", "prompt"))), None)
-    system = body.get("system") or body.get("instructions")
-    if system and asked:
-        return [{"role": "system", "content": system}, *_as_chat(asked)]
-    return asked
+def prompt_messages(prompt: Iterable[Message]) -> Json:
+    """The attribute for what a model was asked. There is none for no messages."""
+    shown = [_shown(message) for message in prompt]
+    return {v.INPUT_MESSAGES: as_text(shown)} if shown else {}
 
 
-def messages(prompt: object, output: object, finish_reason: str | None) -> Json:
-    """The attributes for a prompt, as text or chat messages, and its reply. None is unknown."""
-    attributes = {}
-    if prompt is not None:
-        attributes[v.INPUT_MESSAGES] = as_text([_message(each) for each in _as_chat(prompt)])
-    if output is not None:
-        is_message = isinstance(output, Mapping) and output.get("role") == "assistant"
-        reply = _message(output) if is_message else {"role": "assistant", "parts": [_text(output)]}
-        reply["finish_reason"] = finish_reason or v.FinishReason.STOP
-        attributes[v.OUTPUT_MESSAGES] = as_text([reply])
-    return attributes
+def reply_messages(choices: Iterable[Message], ended: str | None) -> Json:
+    """The same for its reply. `ended` is the finish reason of a choice that states none."""
+    shown = []
+    for choice in choices:
+        reason = finish_reason(choice.finish_reason) or ended or v.FinishReason.STOP
+        shown.append(_shown(choice) | {"finish_reason": reason})
+    return {v.OUTPUT_MESSAGES: as_text(shown)} if shown else {}
 
 
-def _as_chat(prompt: object) -> list[Any]:
-    if isinstance(prompt, list) and any(isinstance(m, Mapping) and "role" in m for m in prompt):
-        return prompt
-    return [{"role": "user", "content": as_text(prompt)}]
+def messages(prompt: object, output: object, ended: str | None) -> Json:
+    """Both, from a prompt and an output that are chat messages or any value. None is unknown."""
+    replied = _as_messages(output, "assistant")[-1:]
+    return prompt_messages(_as_messages(prompt, "user")) | reply_messages(replied, ended)
 
 
-def _message(message: Any) -> Json:
-    if not isinstance(message, Mapping):
-        return {"role": "user", "parts": [_text(message)]}
-    role, content = str(message.get("role", "user")), message.get("content", message.get("parts"))
-    if role == "tool":
-        parts = [{"type": "tool_call_response", "id": message.get("tool_call_id")}]
-        parts[0]["response"] = content
-    elif isinstance(content, list):
-        parts = [_part(part) for part in content]
-    else:
-        parts = [_text(content)] if content else []
-    if isinstance(calls := message.get("tool_calls"), list):
-        parts += [_tool_call(call) for call in calls if isinstance(call, Mapping)]
-    return {"role": "assistant" if role == "model" else role, "parts": parts}
+def _as_messages(value: object, role: str) -> tuple[Message, ...]:
+    if value is None:
+        return ()
+    plain = msgspec.json.decode(json_line(value))  # A client's own objects become their JSON.
+    items = plain if isinstance(plain, list) else [plain]
+    if any(isinstance(item, dict) and "role" in item for item in items):
+        return messages_of(items, role)
+    return (Message(role, as_text(value)),)
 
 
-def _part(part: object) -> Json:
-    """Images and the like are named, but their bytes are left out."""
-    if not isinstance(part, Mapping):
-        return _text(part)
-    if "text" in part:
-        return _text(part["text"])
-    if part.get("type") == "tool_use":
-        return _tool_call(part)
-    if part.get("type") == "tool_result":
-        ids = {"type": "tool_call_response", "id": part.get("tool_use_id")}
-        return ids | {"response": part.get("content")}
-    return {"type": str(part.get("type") or next(iter(part), "unknown"))}
-
-
-def _tool_call(call: Mapping[str, Any]) -> Json:
-    function = call["function"] if isinstance(call.get("function"), Mapping) else call
-    arguments = function.get("arguments", function.get("input"))
-    if isinstance(arguments, str):
-        with suppress(msgspec.DecodeError, UnicodeError):
-            arguments = msgspec.json.decode(arguments)
-    named = {"type": "tool_call", "id": call.get("id"), "name": function.get("name")}
-    return named | {"arguments": arguments}
-
-
-def _text(value: object) -> Json:
-    return {"type": "text", "content": as_text(value)}
+def _shown(message: Message) -> Json:
+    parts: list[Json] = []
+    if message.role == "tool":
+        response = {"id": message.call_id, "response": message.text}
+        parts.append({"type": "tool_call_response", **response})
+    elif message.text:
+        parts.append({"type": "text", "content": message.text})
+    for call in message.tool_calls:
+        arguments: object = call.arguments
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+            arguments = msgspec.json.decode(call.arguments)
+        parts.append(
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}
+        )
+    return {"role": message.role, "parts": parts}

@@ -3,7 +3,9 @@
 
 import json
 
+import openai
 import pytest
+from openai.types.chat import ChatCompletionMessage
 
 import runoff
 from tests.exporters.receivers import forget_otlp_settings, grpc_receiver, http_receiver
@@ -72,11 +74,46 @@ def test_a_request_shows_its_settings_and_server_and_on_request_its_messages(
         ]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("with_content", [False, True])
+def test_each_request_of_another_client_shows_its_own_messages_only_on_request(
+    tmp_path, backend, with_content, stream
+):
+    busy = Reply(status=503, headers={"retry-after-ms": "1"})
+    script = in_turn(busy, Reply("PRIVATE plan"), Reply("PRIVATE answer"), Reply("PRIVATE aside"))
+    with (
+        ModelStub(script) as stub,
+        openai.OpenAI(base_url=stub.base_url, api_key="none") as client,
+        runoff.record(tmp_path / "run", otlp=backend.url, record_content=with_content),
+    ):
+
+        def ask(text):
+            asked = [{"role": "user", "content": text}]
+            list(client.chat.completions.create(model="m", messages=asked, seed=7, stream=stream))
+
+        with runoff.task("q", input="PRIVATE question"), runoff.generation(0):
+            ask("PRIVATE one")
+            ask("PRIVATE two")
+        ask("PRIVATE three")
+
+    refused, *answered = [span for span in shown(backend) if span.name == "chat m"]
+    if not with_content:
+        assert "PRIVATE" not in str(backend.requests)
+        return
+    assert json.loads(refused.tags["gen_ai.input.messages"]) == [said("user", "PRIVATE one")]
+    assert "gen_ai.output.messages" not in refused.tags
+    assert [messages(span) for span in answered] == [
+        [[said("user", f"PRIVATE {q}")], [said("assistant", f"PRIVATE {a}", finish_reason="stop")]]
+        for q, a in [("one", "plan"), ("two", "answer"), ("three", "aside")]
+    ]
+    assert {span.tags["gen_ai.request.seed"] for span in answered} == {7}
+
+
 def test_tool_calls_keys_and_cut_characters_leave_the_messages_valid(tmp_path, backend):
     search = {"id": "c1", "function": {"name": "search", "arguments": '{"q": "x"}'}}
     prompt = [
         {"role": "user", "content": 'Open https://host/?key=PRIVATE-key, password: "PRIVATE-word"'},
-        {"role": "assistant", "content": None, "tool_calls": [search]},
+        ChatCompletionMessage(role="assistant", tool_calls=[search | {"type": "function"}]),
         {"role": "tool", "tool_call_id": "c1", "content": "nothing"},
     ]
     with runoff.record(tmp_path / "run", otlp=backend.url, record_content=True), runoff.task("q"):

@@ -52,6 +52,7 @@ class Attempt(Scope):
         candidate = step.index if step.number is None else step.number
         self.sender = self.call = AttemptHandle(candidate, number, task.shared_replies, step.arm)
         self.call.before_further_request = self._mark_request
+        self.call.keeps_content = recorder.privacy.record_content
         self.calls: list[ModelCall] = []
         marker = self._marker(step.limits, self.start_ns)
         with recorder.lock:

@@ -15,6 +15,7 @@ from runoff_harness.redaction import Privacy
 from runoff_harness.usage.model_calls import ModelCall, calls_of_request
 from runoff_harness.usage.request import Request, Sender
 from runoff_traces.format import vocabulary as v
+from runoff_traces.format.messages import replies_of, request_fields
 from runoff_traces.format.vocabulary import Outcome
 
 _MOST_HELD: Final = 10_000
@@ -43,15 +44,18 @@ def write_calls(
 
 
 def call_attributes(call: ModelCall, privacy: Privacy) -> dict[str, Any]:
-    """Its usage and, if its request was seen, where that went and what it asked."""
+    """Its usage and, if its request was seen, where that went and what was said."""
     attributes, request = call.attributes(), call.request
     if request is None:
         return attributes
     attributes |= genai.server(request.url)
     if request.body:
         attributes |= genai.settings(request.body)
-        if privacy.record_content:
-            attributes |= genai.messages(genai.prompt_of(request.body), None, None)
+    if privacy.record_content and request.operation != "embeddings":
+        attributes |= genai.prompt_messages(request_fields(request.body or {})["messages"])
+        if request.outcome is Outcome.SUCCESS:
+            choices = replies_of(request.events or ())
+            attributes |= genai.reply_messages(choices, request.reply.finish_reason)
     if shows_tokens(request.span):
         attributes[v.SHOWN_ELSEWHERE] = True
         name_twins(attributes, [request.span])
@@ -78,6 +82,7 @@ class UnclaimedRequests(Sender):
     def __init__(self, recorder: Recorder, parent: OpenSpan | None = None) -> None:
         super().__init__()
         self._recorder, self._parent = recorder, parent
+        self.keeps_content = recorder.privacy.record_content
 
     def begin(self, request: Request) -> Request:
         with self._recorder.lock:

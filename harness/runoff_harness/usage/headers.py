@@ -3,7 +3,7 @@
 import email.utils
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final
 
 from runoff_traces.usage.counts import as_dollars
@@ -12,19 +12,6 @@ from runoff_traces.usage.counts import as_dollars
 _CACHE_HEADERS: Final = ("cf-aig-cache-status", "helicone-cache", "x-portkey-cache-status")
 _COST_HEADER: Final = "x-litellm-response-cost"
 _CACHE_KEY_HEADER: Final = "x-litellm-cache-key"  # LiteLLM's proxy sends it only with a hit.
-_OTHERS: Final = ("content-type", "retry-after", "retry-after-ms")
-_WANTED: Final = frozenset(
-    name.encode() for name in (*_CACHE_HEADERS, _COST_HEADER, _CACHE_KEY_HEADER, *_OTHERS)
-)
-
-
-def wanted_headers(raw: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
-    """The few headers that we read, as text. Decoding all would take longer than the rest."""
-    return {
-        name.lower().decode(): value.decode("latin-1")
-        for name, value in raw
-        if name.lower() in _WANTED
-    }
 
 
 def header_terms(headers: Mapping[str, str]) -> dict[str, Any]:

@@ -75,7 +75,7 @@ class Request(Struct, eq=False):
     end_ns: int = 0
     observer: Observer | None = None
     body: Mapping[str, Any] | None = None  # Its JSON, where that is at hand.
-    events: list[object] | None = None  # Its reply's JSON, if an observer wants that kept.
+    events: list[object] | None = None  # Its reply's JSON, where that is to be kept.
     # The program's span that may report it too: the current one, until a better is known.
     span: object = field(default_factory=trace.get_current_span)
     stop_reading: Callable[[BaseException], None] | None = None  # Ends it with what has been read.
@@ -157,6 +157,7 @@ class Sender:
 
     observer: Observer | None = None
     held_back = False  # The observer kept a request from being sent.
+    keeps_content = False  # Its requests keep their bodies and their replies' events.
 
     def __init__(self) -> None:
         self.requests: list[Request] = []
@@ -191,6 +192,8 @@ class Sender:
     def begin(self, request: Request) -> Request:
         request.observer = self.observer
         request.start_ns = time.perf_counter_ns()
+        if self.keeps_content:
+            request.events = []
         self.requests.append(request)
         return request
 

@@ -5,7 +5,6 @@ from functools import partial, wraps
 from types import ModuleType
 from typing import Any, Final
 
-from runoff_harness.usage.headers import wanted_headers
 from runoff_harness.usage.wire.bodies import read_whole
 from runoff_harness.usage.wire.watch import (
     AsyncPassing,
@@ -71,7 +70,7 @@ def _content(message: Any) -> bytes | None:
 
 def _follow(sending: Sending, response: Any) -> None:
     try:
-        headers = wanted_headers(response.headers.raw)
+        headers = response.headers
         if (content := _content(response)) is None:
             reader = sending.respond(response.status_code, headers)
             response.extensions = {**response.extensions, _READER: reader}
