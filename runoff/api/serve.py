@@ -165,10 +165,9 @@ def _policies(options: ServeOptions, *, finds_answers: bool) -> tuple[Policy, Po
     if isinstance(given, Policy) or not Path(given).is_file():
         return policy, None
     file = PolicyFile.read(given)
-    votes = any(stage.definition.needs_answer for stage in policy.stages)
     if (
         file.evidence
-        and votes
+        and _votes(policy)
         and not (policy.setup.extract or options["extract"] or finds_answers)
     ):
         raise InputError(
@@ -182,6 +181,10 @@ def _policies(options: ServeOptions, *, finds_answers: bool) -> tuple[Policy, Po
     return policy, baseline_of(file)
 
 
+def _votes(policy: Policy) -> bool:
+    return any(stage.definition.needs_answer for stage in policy.stages)
+
+
 def _refuse_own_address(base_url: str, port: int) -> None:
     upstream = urlsplit(base_url)
     if is_loopback(upstream.hostname or "") and upstream.port == port:
@@ -190,7 +193,8 @@ def _refuse_own_address(base_url: str, port: int) -> None:
 
 def _announce(settings: "Settings", url: str, log: "ServerLog") -> None:
     lines = []
-    if settings.evaluation.provenance.get("extract") == "text" and settings.policy.most_drawn > 1:
+    policy, extract = settings.policy, settings.evaluation.provenance.get("extract")
+    if extract == "text" and _votes(policy) and policy.most_drawn > 1:
         lines.append("Replies vote by their whole text, since no extractor was chosen.")
     if any(arm.keys() & {"system", "prompt"} for arm in settings.evaluation.prompts.values()):
         lines.append("The server adds a system message or a prompt of its own to each request.")

@@ -179,4 +179,4 @@ def _list_price(endpoint: Endpoint, usage: Usage) -> Capability:
     if price := next(iter(prices.models.values()), None):
         rates = f"${price.input_per_million} in, ${price.output_per_million} out"
         return Capability(True, f"{price.matched_model}: {rates} a million")
-    return Capability(False, "none known; give a price file with `prices`")
+    return Capability(False, "none known; give a price file")
