@@ -8,33 +8,44 @@ from typing import Final
 from runoff_harness.answers import wording
 from runoff_harness.answers.marks import marked
 from runoff_harness.answers.notation import without_fonts
-from runoff_harness.answers.wording import AND, DENIAL, OR, RETRACTION, WORD_CHARACTER
+from runoff_harness.answers.wording import AND, DENIAL, OR, RETRACTION, WORD_CHARACTER, is_supposed
 
 _MARKUP: Final = re.compile(r"[*_`$\"“”«»„「」]|\\[()\[\]]|\\(?=&)")
 _BOLD: Final = re.compile(r"\*\*([^*\n]++)\*\*")
-_CLAUSE: Final = re.compile(r"[^\n.。!?,;]++\??")
-_REST_OF_CLAUSE: Final = r"[^\n.。!?,;)]"
+_CLAUSE: Final = re.compile(r"(?:[^\n.。!?,;]|\.\d)++\??")
+_SENTENCE_END: Final = re.compile(r"(?<=[.!?]) (?=[A-Z])|(?<!:)\n")
+_IN_A_CLAUSE: Final = r"[^\n.。!?,;)]"
+# What is said of a bare option. After a bracket, a colon or a dash comes the option's own text.
+_REMARK: Final = re.compile(
+    r"(?<![)\]】])(?:(?! [-—]|[:【]| (?:because|since|as(?! well| [A-Z])|which|over|than)\b)"
+    rf"{_IN_A_CLAUSE}){{1,30}}{WORD_CHARACTER}*"
+)
 
 
 class ClosedSet:
     """Reads replies for one kind of option. What is ambiguous chooses none."""
 
     def __init__(
-        self, option: str, mention: str, spelled: Callable[[str], str | None], *, is_rare: bool
+        self,
+        option: str,
+        mention: str,
+        spelled: Callable[[str], str | None],
+        *,
+        is_rare: bool,
+        rival: str = "(?!)",
     ) -> None:
         """`option` is a pattern for an option where one is expected, and `mention` for one that
         stands anywhere. If a mention `is_rare`, one anywhere in a reply counts, and otherwise only
-        one in its last sentence.
+        one in its last sentence. An option that `rival` follows is not chosen.
         """
         self._spelled, self._is_rare = spelled, is_rare
         self._mention = re.compile(mention)
         found = f"(?P<option>{option})"
         self._opening = re.compile(rf"{found}(?=[).,:;!。]| [-—]|\s*$|(?<=[)\]]) )")
-        self._stated = re.compile(
+        self._stated = wording.from_the_end(
             rf"(?:{wording.STATEMENT}"
             r"|(?i:\b(?:correct|best|right|closest|final) (?:option|choice)(?: is\b| ?:)))"
-            rf"[\s:,']*+{found}",
-            re.MULTILINE,
+            rf"[\s:,']*+{found}"
         )
         self._implied = [
             re.compile(pattern, re.MULTILINE)
@@ -43,19 +54,17 @@ class ClosedSet:
                 rf"{found} is (?:the )?(?:correct|right|best|answer)\b",
                 rf"(?i:\b(?:it is|it's|it must be|I think(?: it is| it's)?)) {found}\.?\s*+\Z",
                 rf"^(?i:answer) {found}\.?$",
+                rf"(?<!不)(?:选择?(?!项)|应该是|正确的是){found}",
             )
         ]
         self._after_answer = re.compile(
-            rf"{wording.OTHER_WORD_FOR_ANSWER}{_REST_OF_CLAUSE}{{0,30}}?{found}"
-            rf"(?P<rest>{_REST_OF_CLAUSE}{{0,30}})",
-            re.MULTILINE,
+            rf"{wording.OTHER_WORD_FOR_ANSWER}{_IN_A_CLAUSE}{{0,30}}?{found}", re.MULTILINE
         )
-        self._after_colon = re.compile(rf":\s*+{found}[.。]?\Z")
+        self._after_colon = re.compile(rf":\s*+{found}(?:[.。]?$|,\s\w+:|\s?\}})", re.MULTILINE)
         self._option = re.compile(option, re.MULTILINE)
-        # An option that another follows at once, or that is denied after it, is not chosen.
         self._doubt = re.compile(
-            rf"(?:,? ?(?:{OR}|{AND})| ?[,/]) ?(?:{option})(?! is\b)"
-            r"|\?|.?.? ?(?:아[니닙]|では[なあ])"
+            rf"(?:[ ,(]*+{OR}(?: \w+)??|,? ?{AND}| ?[,/]) ?(?:{option})(?! is\b)"
+            rf"|\?| is (?:wrong|incorrect)|{rival}"
         )
 
     def chosen(self, reply: str) -> str | None:
@@ -65,40 +74,51 @@ class ClosedSet:
         return self._chosen_in(reply)
 
     def _chosen_in(self, reply: str) -> str | None:
-        lines = [line for line in map(plain, reply.splitlines()) if line]
+        lines = [line for line in map(plain, filter(None, reply.splitlines())) if line]
         if not lines:
             return None
         text = "\n".join(lines)
-        if statements := list(self._stated.finditer(text)):
-            return self._unless_taken_back(statements[-1])
-        if implied := self._implications(text, 0):
-            return self._read(implied[-1])
+        if statement := self._stated.match(text):
+            if is_supposed(text, statement.start("last")):
+                return None
+            return self._unless_taken_back(statement)
+        if implied := self._implied_from(text, 0):
+            return _only(implied)
         if loose := list(self._after_answer.finditer(text)):
-            return _only(map(self._read_clause, loose))
-        first, last = self._opening.match(lines[0]), self._opening.match(lines[-1])
+            return _only(None if self._is_denied(one[0]) else self._read(one) for one in loose)
+        first, last = self._opening.match(text), self._opening.match(lines[-1])
         openings = {self._read(found) for line in lines if (found := self._opening.match(line))}
-        if len(openings) == 1 and (last or first):
-            return openings.pop()
+        if len(openings) == 1 and (found := last or first):
+            return self._unless_taken_back(found)
         if last:  # A list of the options ends in one, but not in one that stands alone.
             return None if lines[-1][last.end() :].strip(").。") else self._read(last)
-        if (found := self._after_colon.search(text)) and not self._is_denied(lines[-1]):
-            return self._read(found)
-        scope = text if self._is_rare else re.split(r"(?<=[.!?]) (?=[A-Z])", lines[-1])[-1]
-        named = self._named(scope)
+        scope = text
+        if not self._is_rare:
+            scope = _SENTENCE_END.split("\n".join(lines[-2:]))[-1]
+        return self._after_a_colon(scope) or self._only_named(scope, reply)
+
+    def _after_a_colon(self, text: str) -> str | None:
+        fields = list(self._after_colon.finditer(text))
+        if not fields or self._is_denied(text[: fields[-1].end()].rpartition("\n")[2]):
+            return None
+        return _only({*map(self._read, fields), self._unless_taken_back(fields[-1])})
+
+    def _only_named(self, text: str, reply: str) -> str | None:
+        named = self._named(text)
         if len(named) > 1:
             named &= self._named("\n".join(map(plain, _BOLD.findall(reply))))
         return _only(named)
 
     def _unless_taken_back(self, statement: re.Match[str]) -> str | None:
         text, end = statement.string, statement.end()
-        later = {self._read(found) for found in self._implications(text, end)}
+        later = self._implied_from(text, end)
         if retraction := RETRACTION.search(text, end):
             later |= self._named(text[retraction.end() :])
         return _only({self._read(statement), *later})
 
-    def _implications(self, text: str, start: int) -> list[re.Match[str]]:
+    def _implied_from(self, text: str, start: int) -> set[str | None]:
         found = [one for pattern in self._implied for one in pattern.finditer(text, start)]
-        return sorted(found, key=re.Match.start)
+        return {None if is_supposed(text, one.start()) else self._read(one) for one in found}
 
     def _named(self, text: str) -> set[str | None]:
         """The options that a text names, other than to deny them or to ask about them."""
@@ -110,15 +130,15 @@ class ClosedSet:
         """An option may itself be a word of denial, as "no" and "not spam" are."""
         return bool(DENIAL.search(self._mention.sub(" ", clause)))
 
-    def _read_clause(self, found: re.Match[str]) -> str | None:
-        if self._is_denied(found[0]) or self._option.search(found["rest"]):
-            return None
-        return self._read(found)
-
     def _read(self, found: re.Match[str]) -> str | None:
-        if self._doubt.match(found.string, found.end("option")):
-            return None
-        return self._spelled(found["option"])
+        """None if the rest of its clause denies the option, or names another, in any language."""
+        text, end = found.string, found.end("option")
+        chosen = self._spelled(found["option"])
+        if remark := _REMARK.match(text, end):
+            others = {self._spelled(one[0]) for one in self._option.finditer(text, *remark.span())}
+            if others - {chosen} or self._is_denied(remark[0]):
+                return None
+        return None if self._doubt.match(text, end) else chosen
 
 
 def plain(text: str) -> str:
@@ -133,4 +153,4 @@ def _only(options: Iterable[str | None]) -> str | None:
 
 def word(pattern: str) -> str:
     """The pattern, where it is no part of a longer word."""
-    return rf"(?<!{WORD_CHARACTER})(?:{pattern})(?!{WORD_CHARACTER}|-\w)"
+    return rf"(?<!{WORD_CHARACTER})(?<!\w-)(?<!\d\.)(?:{pattern})(?!{WORD_CHARACTER}|-\w|\.\d)"

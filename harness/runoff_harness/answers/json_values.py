@@ -4,29 +4,31 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Final
 
 from runoff_harness.answers.reasoning import conclusion
 
 _FENCED: Final = re.compile(r"```[a-zA-Z]*+\s(.*?)```", re.DOTALL)
-_OPENING: Final = re.compile(r"[{\[]")
+_OPENING: Final = re.compile(r"\{|(?<!\w)\[")
+_STRUCTURE: Final = re.compile(r'\{\s*["}]|\[\s*["{]')  # {city} is a template, and [1] a citation.
 _BRACKET_OR_STRING: Final = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\]]', re.DOTALL)
 
 
 def json_in(reply: str) -> str | None:
-    """The reply if it is JSON, or else the only JSON in a code fence, or else the only object.
+    """The reply if it is JSON, or else its only JSON, in a code fence or in the text.
 
-    None if there is none, or several that differ.
+    None if there are several that differ, even if one of them is malformed or cut off.
     """
     if is_json(reply):  # It may quote the marks of thinking.
         return reply
     text = conclusion(reply)
-    bracketed = list(_bracketed(text))
-    objects = [part for part in bracketed if part.startswith("{")]
-    lists = [part for part in bracketed if re.match(r'\[\s*["{]', part)]  # [1] is a citation.
-    for parts in ([text], _FENCED.findall(text), objects + lists):
-        if values := {json_key(part): part for part in parts if is_json(part)}:
-            return values.popitem()[1] if len(values) == 1 else None
+    if is_json(text):
+        return text
+    parts = [part for part in _FENCED.findall(text) if is_json(part)]
+    parts += filter(_STRUCTURE.match, _bracketed(text))
+    if len(set(map(json_key, parts))) == 1 and is_json(parts[0]):
+        return str(parts[0])
     return None
 
 
@@ -73,12 +75,13 @@ def spelled(value: Any) -> str:
 
 
 def _number(text: str) -> float:
+    """JSON has one kind of number, so 2.0 is 2."""
     value = float(text)
-    return int(value) if value.is_integer() else value
+    return int(Decimal(repr(value))) if value.is_integer() else value
 
 
 def _bracketed(text: str) -> Iterator[str]:
-    """Each outermost pair of brackets. One that is never closed ends the search."""
+    """Each outermost pair of brackets. One that is never closed runs to the end."""
     end = 0
     while opening := _OPENING.search(text, end):
         depth = 0
@@ -86,7 +89,5 @@ def _bracketed(text: str) -> Iterator[str]:
             depth += (token[0] in "{[") - (token[0] in "}]")
             if not depth:
                 break
-        if depth:
-            return
-        end = token.end()
+        end = len(text) if depth else token.end()
         yield text[opening.start() : end]

@@ -12,7 +12,7 @@ MOST_LABELS: Final = 1000
 LONGEST_LABEL: Final = 80  # In characters.
 _PAIRS: Final = (("yes", "no"), ("true", "false"), ("valid", "invalid"))
 _MOST_SEEN_ONCE: Final = 0.2  # Of the references. With more, many classes are likely to be missing.
-_GAP: Final = re.compile(r"[\s_-]+")
+_GAP: Final = re.compile(r"(?<=\w)[\s_-]+(?=\w)|\s+")  # The sign of -1 or of A- is no gap.
 
 
 def label_key(text: str) -> str:

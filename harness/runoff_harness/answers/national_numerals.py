@@ -10,11 +10,13 @@ _NO_VALUE: Final = r"\frac{0}{0}"  # It stands where a number does, so no other 
 _GAP: Final = r"(?:[ \xa0\N{THIN SPACE}\u202f'\N{RIGHT SINGLE QUOTATION MARK}\u066c]|\\[,;: ] ?)"
 _COMMA: Final = r"(?:\{,\}|,(?:\\! ?)?)"
 _NUMERAL: Final = re.compile(
-    rf"\d++(?:(?:{_GAP}|\uff0c)\d{{3}}(?!\d)|(?:{_COMMA}|[.:\uff0e\u066b])\d++)*+"
-    # Words for a thousand or more that change its value. Those of English are read with it.
+    r"\d(?<!\d\d)(?!(?<=[0-9])[0-9]*+(?:[-+*/=<>)\n]|\. |$))"  # Most need no rewriting.
+    rf"\d*+(?:(?:{_GAP}|\uff0c)\d{{3}}(?!\d)|(?:{_COMMA}|[.:\uff0e\u066b])\d++)*+"
+    # Words that multiply it. Those of English from a thousand up are read with it.
     r"(?P<scale> ?(?:[万萬億亿百만억천]|千(?![米克瓦]))[\d万萬千百만천]*+"
     r"| (?i:mil|mill[eó]n?|mila|millon\w+|milh\w+|milion\w*|million[a-z]+|mill?iard\w*|mio|mrd"
-    r"|tausend|lakhs?|crores?|тыс\w*|млн|млрд|(?:миллион|миллиард)\w*)\b)?"
+    r"|mille|tausend|tysi\w+|bin|ribu|juta|nghìn|triệu|lakhs?|crores?|लाख|آلاف|ألف|hundred|dozen|bn"
+    r"|тыс\w*|млн|млрд|(?:миллион|миллиард)\w*)\b)?"
 )
 # In these forms a gap is _, the decimal mark that Arabic has of its own is ;, and each digit is 0.
 _WITH_POINT: Final = re.compile(
@@ -22,11 +24,12 @@ _WITH_POINT: Final = re.compile(
 )
 _WITH_COMMA: Final = re.compile(r"(?:0+|0{1,3}(?:\.000)+|0{1,3}(?:_000)+)(?:,0+)?")
 
-_ENGLISH: Final = re.compile(r"\b(?:the|are|and|answer|that|with|has|have)\b", re.IGNORECASE)
+_ENGLISH: Final = re.compile(r"\b(?:the|are|and|that|with|has|have)\b", re.IGNORECASE)
 # Signs of a language in which the comma is the decimal mark: its letters, or its commonest words.
 _COMMA_LANGUAGE: Final = re.compile(
-    r"[À-ÖØ-öø-žЀ-ӿẠ-ỹ]|\b(?i:ist|sind|das|der|est|sont|les|el|es|los|il|sono|het|zijn|och|jest|adalah"
-    r"|antwort|antwoord|respuesta|resposta|risposta|cevap|jawaban|ergebnis|resulta[dt]o|risultato)\b"
+    r"[À-ÖØ-öø-žЀ-ӿẠ-ỹ]++|[\u03ac-\u03ce]{3,}|\b(?i:ist|sind|das|der|est|sont|les|el|es|los|il|sono"
+    r"|het|zijn|och|er|je|jest|adalah|rp|antwort|antwoord|respuesta|resposta|risposta|svaret|vastaus"
+    r"|cevap|jawaban\w*|hasil\w*|ergebnis|resulta[dt]o|risultato|totale)\b"
 )
 
 
@@ -39,7 +42,8 @@ def in_english_form(text: str, reply: str) -> str:
 
     @cache
     def has_decimal_commas() -> bool:
-        return not _ENGLISH.search(reply) and bool(_COMMA_LANGUAGE.search(reply))
+        """By a count, since a prompt may have any language end with "The answer is"."""
+        return len(_COMMA_LANGUAGE.findall(reply)) > len(_ENGLISH.findall(reply))
 
     def rewritten(found: re.Match[str]) -> str:
         if found["scale"]:

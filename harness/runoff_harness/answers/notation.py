@@ -103,6 +103,8 @@ def read_notation(answer: str) -> Notation:
 
 def without_fonts(text: str) -> str:
     r"""The text with `\text{...}` and its like replaced by what they hold."""
+    if "\\" not in text and "~" not in text:
+        return " ".join(text.split())
     for _ in range(3):
         text = _STYLED.sub(r" \1 ", text)
     return _SPACE.sub(" ", text).strip()

@@ -8,21 +8,32 @@ from runoff_harness.answers.marks import marked
 from runoff_harness.answers.national_numerals import in_english_form
 from runoff_harness.answers.notation import read_notation
 from runoff_harness.answers.numerals import NUMBER, respelled, spelled, value_of
-from runoff_harness.answers.wording import OR, RETRACTION, STATEMENT
+from runoff_harness.answers.wording import AND, OR, RETRACTION, STATEMENT, from_the_end, is_supposed
 
-_STATEMENT: Final = re.compile(
+_STATEMENT: Final = from_the_end(
     rf"(?:{STATEMENT}|^####(?= \S+\s*+$))"
-    r"(?:[\s:*$]|\\[(\[]|\b(?:about|approximately|therefore)\b)*+",
-    re.IGNORECASE | re.MULTILINE,
+    r"(?:[\s:*$]|\\[(\[]|(?i:\b(?:about|approximately|therefore)\b))*+"
 )
 # A number is no stated answer if it opens a calculation or a numbered list, or is taken back.
-_CALCULATION: Final = re.compile(r"(?:[^\n.=]|\.\d){0,80}=| ?(?:[-+*/x] ?[\d$(]|\\(?:times|sqrt))")
+_CALCULATION: Final = re.compile(r"(?:[^\n.=]|\.\d){0,80}=|\?")
 _LIST_ITEM: Final = re.compile(r"1[.)] +\S.*\n\s*2[.)] ")
-_ALTERNATIVE: Final = re.compile(rf" ?{OR} ?[-$]?\d++(?:\.\d+)?[.。]?$", re.MULTILINE)
-_SCALE: Final = re.compile(r" (?:thousand|million|billion|trillion)\b")
+_SCALE: Final = re.compile(r" (?:thousand|million|billion|trillion)\b", re.IGNORECASE)
 _BOLD: Final = re.compile(r"\*\*([^*\n]++)\*\*(?!:)")
-_INDEX: Final = re.compile(r"[\^_](?:(?<=[a-zA-Z})]\^)|(?<=\w_))(?:\{-?\d++\}|-?\d++)")
+_INDEX: Final = re.compile(r"[\^_](?:(?<=[a-zA-Z})]\^)|(?<=[^\W\d]_))(?:\{-?\d++\}|-?\d++)")
 _ALGEBRA: Final = re.compile(r"[\\^_+*/<>!]|\d[a-zA-Z]\b|\b[a-z] ?-|\d ?[a-z]$")
+_EQUATIONS: Final = re.compile(rf"=[^=]*?(?:[,;]|{OR}|{AND})[^=]*+=")
+
+# What makes a number only a piece of something: of a range, a list, a date or a formula.
+_LINK: Final = rf" ?(?:[-+*/x·_€点]|\*\*|分之|{OR}|{AND}|to|out of|hours?|feet|Komma) ?"
+_SYMBOL: Final = r"(?:[π√±≤≥]|\^(?!\{?\\circ)|\\(?:pi|sqrt|times|cdot|pm|[lg]eq?|log|ln)(?![a-z]))"
+_PIECE_BEFORE: Final = re.compile(
+    rf"(?:\d{_LINK}|{OR} \w ?= ?|(?:{_SYMBOL}|sqrt|/|\w [<>]) ?[({{]?|\}}\{{|[a-zA-Z]-|[a-z] —"
+    r"|[a-zA-Z](?<!R)(?<!US)|\b(?i:not|than|minus|negative|step|question|confidence:?) |负"
+    r"|\d\.?(?:\\overline\{)?|\d, \d+, |illion )\Z"
+)
+_PIECE_AFTER: Final = re.compile(
+    rf"{_LINK}[-$]?\d|\.\d|e\d|, \d++[,.]| \d|[xyzikKMB]\b| ?{_SYMBOL}|\.\\overline| and a half"
+)
 
 
 def number_in(reply: str) -> str | None:
@@ -37,32 +48,42 @@ def number_in(reply: str) -> str | None:
 
 def _marked_number(mark: str) -> Fraction | None:
     """A mark that holds several numbers, or algebra, holds no number."""
+    if _EQUATIONS.search(mark):
+        return None
     notation = read_notation(re.split(r"=|\\approx", mark)[-1])
-    value = notation.number
-    if value is None and not _ALGEBRA.search(notation.text):
-        found = list(NUMBER.finditer(notation.text))
-        if len(found) == 1:
-            value = value_of(found[0])
-    return value
+    if notation.number is not None or _ALGEBRA.search(notation.text):
+        return notation.number
+    found = list(NUMBER.finditer(notation.text))
+    return _whole_value(found[0]) if len(found) == 1 else None
 
 
 def _unmarked_number(reply: str) -> Fraction | None:
-    found = _stated(reply) or _in_bold(reply) or _last(reply)
-    if not found or _ALTERNATIVE.match(reply, found.end()):
+    statement = _STATEMENT.match(reply)
+    if statement and is_supposed(reply, statement.start("last")):
         return None
-    if scale := _SCALE.match(reply, found.end()):
-        return read_notation(found[0] + scale[0]).number
-    return value_of(found)
+    found = _stated(statement) or _in_bold(reply) or _last(reply)
+    return _whole_value(found) if found else None
 
 
-def _stated(reply: str) -> re.Match[str] | None:
-    statements = list(_STATEMENT.finditer(reply))
-    found = NUMBER.match(reply, statements[-1].end()) if statements else None
-    if not found or _LIST_ITEM.match(reply, found.start()):
+def _whole_value(found: re.Match[str]) -> Fraction | None:
+    """None if the number is only a piece of what is said."""
+    text, (start, end) = found.string, found.span()
+    scale = _SCALE.match(text, end)
+    if _PIECE_AFTER.match(text, scale.end() if scale else end):
         return None
-    if _CALCULATION.match(reply, found.end()) or RETRACTION.search(reply, found.end()):
+    if _PIECE_BEFORE.search(text, max(start - 12, 0), start):
         return None
-    return found
+    return read_notation(found[0] + scale[0].lower()).number if scale else value_of(found)
+
+
+def _stated(statement: re.Match[str] | None) -> re.Match[str] | None:
+    found = statement and NUMBER.match(statement.string, statement.end())
+    if not found:
+        return None
+    reply, (start, end) = found.string, found.span()
+    if _LIST_ITEM.match(reply, start) or _CALCULATION.match(reply, end):
+        return None
+    return None if RETRACTION.search(reply, end) else found
 
 
 def _in_bold(reply: str) -> re.Match[str] | None:
@@ -75,5 +96,8 @@ def _in_bold(reply: str) -> re.Match[str] | None:
 
 
 def _last(reply: str) -> re.Match[str] | None:
-    found = list(NUMBER.finditer(reply))
-    return found[-1] if found else None
+    """None in a JSON object with several numbers, whose order says nothing."""
+    found = list(NUMBER.finditer(reply, reply.rfind("\n") + 1)) or list(NUMBER.finditer(reply))
+    if not found or (reply.startswith("{") and len(NUMBER.findall(reply)) > 1):
+        return None
+    return found[-1]

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from runoff_harness.answers.errors import UnusableReply
+from runoff_harness.answers.json_values import parsed
 
 
 class _Called(msgspec.Struct):
@@ -44,11 +45,5 @@ def _canonical(called: _Called) -> str:
     arguments = called.arguments or called.input or {}
     if isinstance(arguments, str):
         with suppress(ValueError, RecursionError):  # Arguments that are not JSON vote as text.
-            arguments = json.loads(arguments, parse_float=_number)
+            arguments = parsed(arguments)
     return json.dumps({"name": called.name, "arguments": arguments}, sort_keys=True)
-
-
-def _number(text: str) -> float:
-    """JSON has one kind of number, so 2.0 is 2."""
-    number = float(text)
-    return int(number) if number.is_integer() else number
