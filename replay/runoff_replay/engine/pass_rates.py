@@ -27,6 +27,4 @@ def _all_among(some: Ints, sizes: Ints, n: int) -> Floats:
     log_ways = np.full(largest + 1, -np.inf)
     log_ways[n] = 0
     log_ways[n + 1 :] = np.log(counts / (counts - n)).cumsum()
-    if sizes.min() == largest:  # Looking up is far quicker than an exponential for each task.
-        return np.asarray(np.exp(log_ways - log_ways[-1]).take(some))
     return np.asarray(np.exp(log_ways.take(some) - log_ways.take(sizes)))

@@ -1,6 +1,6 @@
 """What each policy comes to on the tasks of a block. This is where picks meet labels."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -44,19 +44,7 @@ class Performance(NamedTuple):
     relative_cost: Floats  # For paired intervals only. Amounts come from `spent`.
     spent: dict[str, Fraction]  # Exact totals over the counted tasks, by Spend's measures.
     at_risk: dict[str | None, Floats]  # The slack that it pays for, by candidate that has any.
-    spent_by_task: Spend | None = None  # Only where the recorded order was replayed.
     picks: Ints | None = None  # [task, order]: as `pick`, in every order. Only if `paired`.
-
-    def on(self, tasks: Ints) -> "Performance":
-        """The same on some of its tasks, without `at_risk`. It needs `spent_by_task`."""
-        assert self.spent_by_task is not None
-        arrays = {name: getattr(self, name)[tasks] for name in BY_TASK}
-        counted = tasks[arrays["counted"]]
-        spent: dict[str, Fraction] = defaultdict(Fraction)
-        for name, amounts in self.spent_by_task.items():
-            spent[name] += int(amounts[counted].sum())
-        picks = None if self.picks is None else self.picks[tasks]
-        return Performance(**arrays, spent=spent, at_risk={}, picks=picks)
 
 
 BY_TASK: Final = Performance._fields[: Performance._fields.index("spent")]  # Those that are arrays.
@@ -112,8 +100,6 @@ def _summed(block: Block, played: Played) -> _Sums:
     pools = len(played.cell) // tasks
 
     def by_task(values: NDArray[Any]) -> NDArray[Any]:
-        if pools == 1:
-            return values
         return np.asarray(values.reshape(tasks, pools).sum(axis=1))
 
     picked = played.cell != ABSTAIN
@@ -241,7 +227,6 @@ class _Summariser:
                 for name, amounts in sums.spent.items()
             },
             at_risk=at_risk,
-            spent_by_task=recorded.spent if recorded else None,
         )
 
     def _counted(self, policy: Policy) -> Flags:

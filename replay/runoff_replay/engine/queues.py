@@ -140,13 +140,15 @@ class Queues:
     def queue(self, stage: Policy, used: Mapping[str | None, int]) -> Queue:
         """The stage's arms in rotation, after the candidates that earlier stages `used`."""
         turns = np.resize(np.array(stage.arms or [None], object), stage.draws)
-        places, cells = np.empty(stage.draws, np.int64), []
+        by_arm = {arm: self._of_arm(arm) for arm in stage.shares(stage.draws)}
+        places = np.empty(stage.draws, np.int64)
+        cells = np.empty((max(map(len, by_arm.values())), stage.draws), np.int64)
         for arm, share in stage.shares(stage.draws).items():
             first = used.get(arm, 0)
             places[turns == arm] = self.block.columns[arm].first + first + np.arange(share)
-            cells.append((turns == arm, self._of_arm(arm)[:, first : first + share]))
+            cells[:, turns == arm] = by_arm[arm][:, first : first + share]
         known = self.block.known[stage.score]
-        return Queue(known, _in_turn(cells), places, has_times=self.block.has_times)
+        return Queue(known, cells, places, has_times=self.block.has_times)
 
     def _of_arm(self, arm: str | None) -> Ints:
         if arm not in self._cells:
@@ -160,13 +162,3 @@ class Queues:
             first_cell = columns.first + width * np.arange(tasks)[:, None, None]
             self._cells[arm] = (first_cell + order).reshape(-1, depth)
         return self._cells[arm]
-
-
-def _in_turn(by_arm: list[tuple[Flags, Ints]]) -> Ints:
-    """Each arm's cells, at the positions that are its turns."""
-    turns, cells = by_arm[0]
-    if len(by_arm) > 1:
-        cells = np.empty((len(cells), len(turns)), np.int64)
-        for turns, own in by_arm:
-            cells[:, turns] = own
-    return cells

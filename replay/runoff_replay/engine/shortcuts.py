@@ -6,7 +6,7 @@ Tests hold these paths to the simulator.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
-from typing import Final, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from runoff_replay.policies.step import hands_over, requests, waits_for_all
 
 # From stages that differ only in n, smallest first, to each one's pick, draws and settled rows.
 _Selections: TypeAlias = Iterator[tuple[Ints, Ints, Flags]]
-
-_FIRST_STRETCH: Final = 8
 
 
 def runs(stages: Sequence[Policy], queue: Queue, *, timed: bool) -> Iterator[StageResult]:
@@ -158,19 +156,12 @@ def _by_counts(stages: Sequence[Policy], queue: Queue) -> _Selections:
 
 
 def _first_stop(stage: Policy, queue: Queue, rows: Ints, after: int, budget: int) -> Ints:
-    """For some rows, the first count past `after` at which the rule lacks nothing, or NO_LIMIT.
-
-    Most rows stop early, so it looks along ever longer stretches at those that are left.
-    """
+    """For some rows, the first count past `after` at which the rule lacks nothing, or NO_LIMIT."""
     lacks, tally = stage.definition.lacks, queue.tally
-    stop_at, left = np.full(len(rows), NO_LIMIT), np.arange(len(rows))
-    while lacks is not None and left.size and after < stage.n:
-        until = min(max(2 * after, _FIRST_STRETCH), stage.n)
-        leader = tally.leader[after:until].take(rows[left], axis=1)
-        runner_up = tally.runner_up[after:until].take(rows[left], axis=1)
-        to_come = budget - np.arange(after + 1, until + 1, dtype=np.int32)[:, None]
-        stops = lacks(leader, runner_up, to_come, **stage.parameters) <= 0
-        stopped = stops.any(axis=0)
-        stop_at[left[stopped]] = after + 1 + stops[:, stopped].argmax(axis=0)
-        left, after = left[~stopped], until
-    return stop_at
+    if lacks is None or not rows.size:
+        return np.full(len(rows), NO_LIMIT)
+    leader = tally.leader[after : stage.n].take(rows, axis=1)
+    runner_up = tally.runner_up[after : stage.n].take(rows, axis=1)
+    to_come = budget - np.arange(after + 1, stage.n + 1, dtype=np.int32)[:, None]
+    stops = lacks(leader, runner_up, to_come, **stage.parameters) <= 0
+    return np.where(stops.any(axis=0), after + 1 + stops.argmax(axis=0), NO_LIMIT)

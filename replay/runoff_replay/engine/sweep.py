@@ -81,22 +81,6 @@ class Sweep:
         for policy in policies:
             yield as_ran(task_set, policy) if policy in own else next(others)
 
-    def by_part(
-        self, task_set: TaskSet, parts: Sequence[TaskSet], policies: Sequence[Policy]
-    ) -> Iterator[tuple[int, Policy, Performance]]:
-        """As `performances`, for each of some parts of the tasks, with that part's index."""
-        if len(parts) == 1 or self.pools == "all" or task_set.ran_live:
-            # Each part samples its own orders, so that a small one is as exact as a large one.
-            for index, part in enumerate(parts):
-                for policy, found in zip(policies, self.performances(part, policies), strict=True):
-                    yield index, policy, found
-            return
-        place_of = np.zeros(len(task_set.candidates.pool_size), np.int64)
-        place_of[task_set.numbers] = np.arange(len(task_set))
-        for policy, whole in zip(policies, self.performances(task_set, policies), strict=True):
-            for index, part in enumerate(parts):
-                yield index, policy, whole.on(place_of[part.numbers])
-
     def _simulated(self, task_set: TaskSet, policies: Sequence[Policy]) -> Iterator[Performance]:
         if not policies:
             return
@@ -104,14 +88,13 @@ class Sweep:
         for arm, depth in depths.items():
             task_set.require(depth, arm)
         parts = list(self._parts(task_set, depths))
-        members = np.concatenate([part.members for part in parts])
-        place = members.argsort() if (np.diff(members) < 0).any() else slice(None)
+        place = np.concatenate([part.members for part in parts]).argsort()
         step = max(1, _OUTCOMES_AT_ONCE // len(task_set))
         for start in range(0, len(policies), step):
             yield from self._of_some(task_set, policies[start : start + step], parts, place)
 
     def _of_some(
-        self, task_set: TaskSet, policies: Sequence[Policy], parts: list[_Part], place: Ints | slice
+        self, task_set: TaskSet, policies: Sequence[Policy], parts: list[_Part], place: Ints
     ) -> Iterator[Performance]:
         blocks = (
             block_of(replace(task_set, tasks=task_set.tasks[members]), widths, policies, shuffle)
@@ -154,22 +137,17 @@ def _in_blocks(tasks: Ints, width: int, orders: int) -> Iterator[Ints]:
         yield tasks[start : start + step]
 
 
-def _joined(parts: Sequence[Performance], place: Ints | slice) -> Performance:
+def _joined(parts: Sequence[Performance], place: Ints) -> Performance:
     spent: dict[str, Fraction] = defaultdict(Fraction)
     for part in parts:
         for name, amount in part.spent.items():
             spent[name] += amount
-    if len(parts) == 1:
-        return parts[0]._replace(spent=spent)
 
     def joined(arrays: Iterable[NDArray[Any]]) -> NDArray[Any]:
         return np.concatenate(list(arrays))[place]
 
     by_task = {name: joined(getattr(part, name) for part in parts) for name in BY_TASK}
     at_risk = {key: np.concatenate([p.at_risk[key] for p in parts]) for key in parts[0].at_risk}
-    itemised = None
-    if spends := [part.spent_by_task for part in parts if part.spent_by_task is not None]:
-        itemised = {name: joined(spend[name] for spend in spends) for name in spends[0]}
     picks = None
     if each := [part.picks for part in parts if part.picks is not None]:
         orders = max(some.shape[1] for some in each)
@@ -177,4 +155,4 @@ def _joined(parts: Sequence[Performance], place: Ints | slice) -> Performance:
             np.pad(some, [(0, 0), (0, orders - some.shape[1])], constant_values=NOT_PLAYED)
             for some in each
         )
-    return Performance(**by_task, spent=spent, at_risk=at_risk, spent_by_task=itemised, picks=picks)
+    return Performance(**by_task, spent=spent, at_risk=at_risk, picks=picks)

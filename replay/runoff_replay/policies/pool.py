@@ -93,8 +93,6 @@ def earliest_highest(merit: NDArray[Any], running: Flags) -> Ints:
     """For each task, the first of the running launches that have the highest merit, or -1."""
     pick: Ints = np.where(running, merit, -np.inf).argmax(axis=1)
     is_running = running[np.arange(len(pick)), pick]
-    if is_running.all():
-        return pick
     return np.where(is_running, pick, earliest(running))
 
 

@@ -1,9 +1,8 @@
 """Replay: a row for each split and policy, with the pick on each task and a diagnosis."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain
 from typing import Any, Final
 
 import msgspec
@@ -15,7 +14,6 @@ from runoff_replay.data.costs import Unit
 from runoff_replay.data.served import by_policy, has_several_policies
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.engine.pairing import agreement
-from runoff_replay.engine.performance import Performance
 from runoff_replay.engine.sweep import PoolKind, Sweep
 from runoff_replay.policies.policy import Policy
 from runoff_replay.policies.schedule import deepest
@@ -141,8 +139,8 @@ def replay(
     )
     kept = [
         one
-        for split, parts in _parts(task_set, by)
-        for one in _rows(task_set, split, parts, policies, baseline, sweep, keep_picks=keep_picks)
+        for split, value, part in _parts(task_set, by)
+        for one in _rows(part, split, value, policies, baseline, sweep, keep_picks=keep_picks)
     ]
     records = [row for row, _ in kept]
 
@@ -192,7 +190,7 @@ def _joined(replays: Sequence[tuple[str | None, Replay]]) -> Replay:
     )
 
 
-def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, dict[str | None, TaskSet]]]:
+def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, str | None, TaskSet]]:
     """The sets of tasks that get rows of their own: each split, and in it each value of `by`."""
     parts = {None: task_set} if by is None else task_set.by(by)
     if len(parts) > MAX_VALUES_BY:
@@ -200,37 +198,32 @@ def _parts(task_set: TaskSet, by: str | None) -> Iterator[tuple[Split, dict[str 
             f"`by`: {by} has {len(parts):,} values, and the limit is {MAX_VALUES_BY:,}."
         )
     for split in (Split.CALIBRATION, Split.TEST):
-        in_split = {value: part.split(split) for value, part in parts.items()}
-        if with_tasks := {value: part for value, part in in_split.items() if len(part)}:
-            yield split, with_tasks
+        for value, part in parts.items():
+            if len(in_split := part.split(split)):
+                yield split, value, in_split
 
 
 def _rows(
     task_set: TaskSet,
     split: Split,
-    parts: Mapping[str | None, TaskSet],
+    value: str | None,
     policies: Sequence[Policy],
     baseline: Policy | None,
     sweep: Sweep,
     *,
     keep_picks: bool,
 ) -> Iterator[tuple[Row, Picks | None]]:
-    """One split's rows, part after part."""
-    values, task_sets = list(parts), list(parts.values())
-    rows: list[list[tuple[Row, Picks | None]]] = [[] for _ in parts]
-    whole, theirs = task_set.split(split), dict[int, Performance]()
+    theirs = None
     if baseline:
         sweep = replace(sweep, paired=True)
-        theirs = {index: own for index, _, own in sweep.by_part(whole, task_sets, [baseline])}
-    for index, policy, performance in sweep.by_part(whole, task_sets, policies):
-        some, picks = task_sets[index], None
-        agrees = agreement(some, performance, theirs[index]) if baseline else None
-        row = row_of(some, split.value, policy, performance, sweep.pools, values[index], agrees)
+        (theirs,) = sweep.performances(task_set, [baseline])
+    for policy, ours in zip(policies, sweep.performances(task_set, policies), strict=True):
+        agrees = agreement(task_set, ours, theirs) if theirs else None
+        row = row_of(task_set, split.value, policy, ours, sweep.pools, value, agrees)
+        picks = None
         if keep_picks:
-            launch = performance.pick.astype(np.int32)
-            picks = Picks(some, launch, performance.available, performance.counted)
-        rows[index].append((row, picks))
-    return chain.from_iterable(rows)
+            picks = Picks(task_set, ours.pick.astype(np.int32), ours.available, ours.counted)
+        yield row, picks
 
 
 def _diagnoses(

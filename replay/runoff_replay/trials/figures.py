@@ -26,7 +26,7 @@ class _Counted:
     def __init__(self, task_set: TaskSet, performance: Performance, kind: PoolKind) -> None:
         self.kind = kind
         self.is_graded = task_set.origin.quality_scale is not None
-        self.kept = slice(None) if performance.counted.all() else performance.counted
+        self.kept = performance.counted
         self.tasks = int(performance.counted.sum())
         groups = task_set.clusters
         self.groups: Ints | None = None if groups is None else groups[self.kept]

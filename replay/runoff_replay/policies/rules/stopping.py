@@ -189,10 +189,7 @@ WINDOW_VOTE: Final = Rule(
 
 
 def fastest(pool: Pool, finishers: int) -> Choice:
-    if finishers == 1:
-        early = np.fmin(pool.end_ms, np.inf).argmin(axis=1)[:, None]
-    else:
-        early = np.sort(pool.end_ms.argsort(kind="stable")[:, :finishers])
+    early = np.sort(pool.end_ms.argsort(kind="stable")[:, :finishers])
     tasks = np.arange(len(early))
     voters = pool.map(lambda known: known[tasks[:, None], early])
     pick = vote(voters).pick
