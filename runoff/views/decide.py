@@ -37,6 +37,8 @@ def decision_view(
     # An agreement's own interval is looser than the headline's bound, and would seem to deny it.
     intervals = decision.labelled.shows_accuracy
     yield from rows.side_by_side(shown, decision.cost_unit, intervals=intervals)
+    if not intervals and decision.reported_tasks.has_lost_candidates.any():
+        yield Aside("Where a candidate is missing, the figures of agreement assume the worst.")
     if decision.frozen:
         yield from later_stages(decision.frozen.policy, decision.frozen.test)
     if decision.frozen and _is_long(decision.frozen.policy):
@@ -64,7 +66,7 @@ def headline(decision: Decision) -> str:
     """What to do, how good and how sure that is, and what it costs."""
     sentences = [*wording(decision, _described)]
     if decision.frozen and decision.passed and not decision.too_few_tasks:
-        sentences.append(_spending(decision, decision.frozen))
+        sentences.append(_spending(decision, decision.frozen, said=sentences[-1]))
     return " ".join(filter(None, sentences))
 
 
@@ -144,12 +146,14 @@ def _is_long(policy: Policy) -> bool:
     return len(str(policy)) > _LONGEST_IN_HEADLINE
 
 
-def _spending(decision: Decision, chosen: Contender) -> str:
+def _spending(decision: Decision, chosen: Contender, said: str) -> str:
     """Its cost and time against the baseline's and a single answer's."""
     baseline, single = decision.baseline, decision.single
     clauses = []
     if chosen.policy != baseline.policy:
         name = name_of(baseline.policy)
+        if said.endswith(f"{name}."):
+            name = "that baseline"
         clauses.append(f"against {name}, {_spends(decision, chosen, baseline)}")
     if single.policy not in (chosen.policy, baseline.policy):
         name = "a single answer"

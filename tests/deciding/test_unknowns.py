@@ -187,6 +187,7 @@ def test_tasks_that_were_interrupted_stay_in_the_guarantee():
 
     assert decided(0).policy == Policy("first", 1)
     assert decided(60).policy.n > 1
+    assert decided(400).baseline.policy == decided(0).baseline.policy
     assert decided(60).guarantee.tasks == decided(0).guarantee.tasks
 
 

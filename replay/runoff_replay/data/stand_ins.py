@@ -34,7 +34,8 @@ def with_whole_pools(task_set: TaskSet, max_n: int | None) -> TaskSet:
     task_set = _with_interrupted(task_set)
     if task_set.ran_live:
         task_set = _as_recorded(task_set)
-    usual = {arm: _usual_size(task_set.sizes_of(arm)) for arm in task_set.arms or (None,)}
+    finished = task_set.where(pl.col("whole"))
+    usual = {arm: _usual_size(finished.sizes_of(arm)) for arm in task_set.arms or (None,)}
     wanted = {arm: min(size, max_n or size) for arm, size in usual.items()}
     trusted = _taken_as_whole(task_set, usual, wanted)
     task_set = replace(task_set, left_out=(*task_set.left_out, *trusted))

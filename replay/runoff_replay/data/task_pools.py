@@ -164,9 +164,13 @@ class TaskPools:
     @cached_property
     def has_unknowns(self) -> Flags:
         """For each task, whether an answer lacks its label, or a candidate or a score was lost."""
+        return self.has_any(self.candidates.labels.missing) | self.has_lost_candidates
+
+    @cached_property
+    def has_lost_candidates(self) -> Flags:
         candidates = self.candidates
         lost = [candidates.unknown(score) for score in (None, *candidates.score_names)]
-        return self.has_any(np.logical_or.reduce([candidates.labels.missing, *lost]))
+        return self.has_any(np.logical_or.reduce(lost))
 
     @cached_property
     def labelled(self) -> Labelled:

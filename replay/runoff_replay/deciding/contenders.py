@@ -77,7 +77,8 @@ class Contenders:
                 continue
             fewest = max(family.fewest_useful, len(arms))
             yield from (family.with_n(n) for n in sizes if n >= fewest)
-        if self.whole.candidates.has_answers and largest > 2:  # This changes no pick of the vote.
+        # Where nothing may be lost, a vote can still stop once it is decided.
+        if not self.goal.tolerance and self.whole.candidates.has_answers and largest > 2:
             yield Policy(LEAD_VOTE, largest, margin=largest // 2 + 1, arms=arms)
 
     def rotations(self, best_first: Sequence[str]) -> Iterator[Policy]:

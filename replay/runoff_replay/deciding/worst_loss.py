@@ -162,10 +162,8 @@ def _split_pools(size: int, leads: Iterable[int], rival_counts: Iterable[int]) -
     for lead in leads:
         yield np.where(np.arange(size) < lead, 0, NO_ANSWER)  # The others failed, or were cut off.
         splits = [*rival_counts, size]
-        if lead in (
-            1,
-            2,
-        ):  # A crowd of small rivals misleads only a vote that draws part of the pool.
+        # A crowd of small rivals misleads only a vote that draws part of the pool.
+        if lead in (1, 2):
             splits += [max(1, size // votes - 1) for votes in _CROWD_VOTES]
         for rivals in splits:
             votes = max(1, (size - lead) // (rivals + 1))
