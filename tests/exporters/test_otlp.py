@@ -108,6 +108,8 @@ def test_closing_waits_only_so_long_for_an_endpoint_that_is_down(scheme):
         began = time.monotonic()
         delivery = copy.close(1)
     assert time.monotonic() - began < 5  # The exporter itself would try for ten seconds.
+    copy._thread.join(LONG)
+    assert not copy._thread.is_alive()
     assert delivery.delivered == 0
     assert re.search("connection refused|unavailable", delivery.problem.lower())
 
