@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final, Unpack
 
+import polars as pl
+
 from runoff.api.account import account
 from runoff.api.decide import goal_of
 from runoff.api.load import Source, load
@@ -16,16 +18,18 @@ from runoff.options.declare import File, flags_of, only, with_options
 from runoff.options.load import LoadOptions
 from runoff.options.report import ReportOptions
 from runoff.options.values import as_list
-from runoff.page.parts import Parts, Subject
+from runoff.page.parts import Parts, Subject, Tries
 from runoff.views import names
+from runoff_accounting.steps import BY_STEP
 from runoff_judging.report import JudgeReport, read_report
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.decide import decide
 from runoff_replay.engine.sweep import Sweep
 from runoff_replay.policies.policy import Policy
+from runoff_replay.policies.rules.best_of import FIRST
 from runoff_replay.replaying.replay import replay
 from runoff_replay.replaying.variations import deadline_curve, schedules
-from runoff_replay.showing.missed_tasks import Losses, MissedTask, losses
+from runoff_replay.showing.missed_tasks import MissedTask, losses
 from runoff_replay.trials.lineup import Grid
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.documents import Result
@@ -54,7 +58,7 @@ class Report(Parts, Result):
     @property
     def missed(self) -> list[MissedTask]:
         """The first few tasks on which the page's policy passes over a right answer."""
-        return self.subject.losses.missed if self.subject else []
+        return self.subject.losses.missed if self.subject and self.subject.losses else []
 
     def to_html(self) -> str:
         """The whole page. It holds no script and loads nothing."""
@@ -72,7 +76,9 @@ class Report(Parts, Result):
             "replay": self.replay and self.replay.document(),
             "deadlines": self.deadlines and self.deadlines.document(),
             "missed": self.missed,
+            "pass_rates": self.tries and self.tries.replay.document(),
             "ledger": self.ledger.document(),
+            "steps": self.steps,
             "judges": [judge.document() for judge in self.judges],
         }
 
@@ -105,21 +111,32 @@ def report(source: Source, output: File | None = None, **options: Unpack[ReportO
             f"`score` among: {listed(recording.score_names, 20)}."
         )
     # The lab's deadline table needs labels, and the ledger must not.
-    origin = recording.origin if _is_graded(recording) else replace(recording.origin, policies=None)
-    ledger = account(
-        replace(recording, origin=origin), prices=options["prices"], executor=options["executor"]
-    )
+    if not _is_graded(recording):
+        recording = replace(recording, origin=replace(recording.origin, policies=None))
+    ledger = account(recording, prices=options["prices"], executor=options["executor"])
     paths = [os.fspath(path) for path in inputs if isinstance(path, str | os.PathLike)]
-    found = Report(ledger=ledger, judges=judges, paths=[*paths, *origin.name.split(", ")])
+    found = Report(ledger=ledger, judges=judges, paths=paths, steps=_steps(recording, options))
     options["labels"] = None  # They are in the recording by now.
     found = _with_evidence(found, recording, options, is_check=len(judges) == len(as_list(source)))
     found = replace(found, findings=(found.decision or found.replay or ledger).findings)
-    if options["include_content"]:
-        task_ids = [task.task_id for task in found.missed]
-        found = replace(found, content=read_content(recording, task_ids))
+    if found.missed:
+        content = read_content(recording, [task.task_id for task in found.missed])
+        if options["include_content"]:
+            found = replace(found, content=content)
+        elif content.tasks["input"].count() or content.candidates["output"].count():
+            found = replace(found, withholds_content=True)
     if output is not None:
         found.save(output)
     return found
+
+
+def _steps(recording: Recording, options: ReportOptions) -> pl.DataFrame | None:
+    """The time of each model and each tool, where any tool was called."""
+    calls = recording.calls
+    if not (calls["tool_spans"].count() or calls["tools_called"].count()):
+        return None
+    steps = account(recording, prices=options["prices"], by=BY_STEP).by_value
+    return steps if "kind" in steps and steps["summed_ms"].count() else None
 
 
 def _with_evidence(
@@ -144,59 +161,65 @@ def _with_evidence(
         return replace(found, no_decision=str(error))
 
     hashes = input_hashes(task_set, options["prices"])
+    can_pick = task_set.candidates.has_answers or bool(task_set.candidates.score_names)
+    has_labels = task_set.labelled.shows_accuracy
+    if has_labels and not (can_pick or ran_live or recording.origin.quality_scale):
+        found = replace(found, tries=_tries(task_set, sweep, hashes))
     try:
         found = replace(found, decision=decide(task_set, goal, scores, sweep, input_sha256=hashes))
     except InputError as error:
         if has_goal:
             raise
-        if not task_set.labelled.shows_accuracy:
-            return replace(found, no_decision=str(error))
+        if not has_labels:
+            is_bare = not (can_pick or task_set.has_labels)
+            return replace(found, no_decision=str(error), is_bare=is_bare)
         found = replace(found, no_decision=None if ran_live else str(error))
     if found.decision:
         task_set, ran_live = found.decision.reported_tasks, False
-        if not found.decision.labelled.shows_accuracy:  # The other sections are about accuracy.
-            policy, row, role = _subject(found, task_set)
-            subject = Subject(
-                policy=policy,
-                row=row,
-                role=role,
-                ran_live=False,
-                schedules=[],
-                losses=Losses(0, [], []),
-            )
-            return replace(found, subject=subject)
-    if ran_live:
-        sweep = Sweep("prefix", options["seed"], options["executor"])
+    elif ran_live:
+        sweep = replace(sweep, pools="prefix")
     # The curves show the chosen rule with its own settings. A threshold suits only its own score.
-    chosen = found.decision.chosen if found.decision else None
-    settings = {**chosen.policy.parameters} if chosen else {}
-    request = Grid(scores=scores, parameters=settings | {"threshold": options["threshold"]})
-    replayed = replay(task_set, request, sweep, input_sha256=hashes)
+    frozen = found.decision.frozen if found.decision else None
+    settings = {**frozen.policy.parameters} if frozen else {}
+    grid = Grid(scores=scores, parameters=settings | {"threshold": options["threshold"]})
+    replayed = replay(task_set, grid, sweep, input_sha256=hashes)
     found = replace(found, replay=replayed)
 
     policy, row, role = _subject(found, task_set)
-    tasks = task_set.split(Split(row.split)).with_enough()
-    if found.decision:
-        tasks = task_set
+    tasks = task_set if found.decision else task_set.split(Split(row.split)).with_enough()
     subject = Subject(
         policy=policy,
         row=row,
         role=role,
         ran_live=ran_live,
         schedules=[] if ran_live else schedules(tasks, policy, row, sweep),
-        losses=losses(recording, tasks, policy),
+        losses=losses(recording, tasks, policy) if has_labels and not found.tries else None,
     )
-    if ran_live:
+    if ran_live or not has_labels:
         return replace(found, subject=subject)
     deadlines = deadline_curve(tasks, policy, row, replayed, as_list(options["deadline_ms"]), sweep)
     return replace(found, subject=subject, deadlines=deadlines)
 
 
+def _tries(task_set: TaskSet, sweep: Sweep, hashes: dict[str, str]) -> Tries:
+    """Nothing is chosen here, so no task needs to be held out but for a declared split."""
+    task_set = task_set.with_enough()
+    rates = replay(task_set, Grid(rules=[FIRST]), sweep, input_sha256=hashes)
+    candidates = task_set.candidates
+    by_task = (
+        candidates.recording.candidates.with_columns(right=candidates.labels.correct)
+        .filter(task_set.split(Split(rates.records[-1].split)).holds() & ~candidates.labels.missing)
+        .group_by("task_id", "arm", maintain_order=True)
+        .agg(pl.sum("right"), tries=pl.len())
+    )
+    return Tries(rates, by_task)
+
+
 def _subject(found: Report, task_set: TaskSet) -> tuple[Policy, Row, str]:
     """The policy that the page is about, its row, and its role."""
     decision = found.decision
-    if decision and decision.chosen:
-        return decision.chosen.policy, decision.chosen.test, names.role(decision)
+    if decision and decision.frozen:
+        return decision.frozen.policy, decision.frozen.test, names.role(decision)
     if decision:
         return decision.baseline.policy, decision.baseline.test, "baseline"
     assert found.replay is not None

@@ -24,6 +24,7 @@ __all__ = [
     "arms",
     "cost_against_p95",
     "ladder",
+    "pass_rates",
     "scores",
     "spending",
     "timeline",
@@ -53,6 +54,7 @@ accuracy_overlay = _for_altair(accuracy.accuracy_overlay)
 arms = _for_altair(deciding.arms)
 cost_against_p95 = _for_altair(deciding.cost_against_p95)
 ladder = _for_altair(deciding.ladder)
+pass_rates = _for_altair(accuracy.pass_rates)
 scores = _for_altair(recorded.scores)
 spending = _for_altair(recorded.spending)
 timeline = _for_altair(recorded.timeline)

@@ -1,18 +1,22 @@
-"""Replayed accuracy, against n, deadline and cost."""
+"""Replayed accuracy, quality or agreement, against n, deadline and cost."""
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from runoff.charts import style
-from runoff.charts.style import FAINT, INK, MARKS, MUTED, OWN_RULE, PALETTE, WIDTH, label_of
+from runoff.charts.measure import Measure
+from runoff.charts.style import FAINT, INK, MUTED, PALETTE, SHAPES, WIDTH, label_of
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
-from runoff.views import names, text
+from runoff.views import names
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.replaying.replay import Replay
+from runoff_replay.stats.intervals import Interval
 from runoff_replay.trials.curves import available_pct, cost_range, frontier
 from runoff_replay.trials.rows import Row
+from runoff_traces.base.errors import InputError
 
 _PANEL_WIDTH, _PANEL_GAP = 175, 22
 _FIGURES: Final = ["correct", "low", "high"]
@@ -22,20 +26,19 @@ Point = dict[str, Any]
 
 
 def accuracy_by_n(replay: Replay, *, width: int = WIDTH) -> Spec:
-    """A panel for each rule, with its 95% band, under the share of pools with a right answer.
+    """A panel for each rule, with its 95% band, under the best that its pools hold.
 
     Args:
         replay: A result of `runoff.replay`.
         width: The width of the plot, in pixels.
     """
-    rows = curve_rows(replay)
+    rows, measure = _drawable(curve_rows(replay))
     points = [
         {
             **_point(row),
-            "n": row.n,
-            "available": available_pct(row),
-            "key": "ceiling: the pool holds a right answer",
-            "label": f"{text.percent(row.correct_per_task_pct)} at n={row.n}",
+            "available": measure.value(available_pct(row)) if measure.has_labels else None,
+            "key": "ceiling: the best answer in the pool",
+            "label": f"{measure.shown(row.merit_pct)} at n={row.n}",
         }
         for row in rows
     ]
@@ -45,9 +48,8 @@ def accuracy_by_n(replay: Replay, *, width: int = WIDTH) -> Spec:
     columns = math.ceil(panels / lines)  # As few gaps as that many lines allow.
     panel_width = (width - _PANEL_GAP * (columns - 1)) // columns
 
-    x, y = _n_axis(rows, "n"), number("correct", title=None, scale={"zero": False})
-    y["axis"] = style.percent_axis(4)
-    colours = {point["rule"]: MARKS.get(point["rule"], OWN_RULE)[0] for point in points}
+    x, y = _n_axis(rows, "n"), style.merit_axis("correct", measure, 6, tickCount=4, title=None)
+    colours = style.colours({point["rule"]: point["rule"] for point in points})
     curve = {"x": x, "y": y, "color": keyed("rule", colours, None)}
     legend = {"labelLimit": width, "labelColor": MUTED, "symbolSize": 400, "offset": 10}
     dash = category("key", scale={"range": [_DASHED]}, legend=legend)
@@ -84,16 +86,31 @@ def accuracy_overlay(
         role: What the chart calls that policy.
         width: The width of the plot, in pixels.
     """
-    rows = curve_rows(replay)
-    points = [{**_point(row), "n": row.n} for row in rows]
-    ceilings = {(row.arms, row.n): row for row in rows if row.pass_at_n_pct is not None}
-    for row in ceilings.values():
-        low, high = row.pass_at_n_interval_pct or (None, None)
-        name = label_of(names.with_arms("pass@n", row))
-        figures = {"correct": row.pass_at_n_pct, "low": low, "high": high}
-        points.append({"rule": None, "series": name, "policy": name, "n": row.n, **figures})
+    rows, measure = _drawable(curve_rows(replay))
+    own = next((row for row in rows if chosen and row.text == chosen.text), chosen)
+    points = [_point(row) for row in rows]
+    for row in {(row.arms, row.n): row for row in rows if not row.then}.values():
+        if (ceiling_pct := measure.ceiling_pct(row)) is not None:
+            points.append(_figure(row, measure.ceiling, ceiling_pct, row.pass_at_n_interval_pct))
     x = _n_axis(rows, "n, the most answers drawn for a task")
-    return _lines(points, x, chosen, names.of_role(role), width)
+    return _lines(points, x, measure, own, names.of_role(role), width)
+
+
+def pass_rates(replay: Replay, *, width: int = WIDTH) -> Spec:
+    """pass@n, with its 95% band, and pass^n, against n.
+
+    Args:
+        replay: A result of `runoff.replay`, on labels that say right or wrong.
+        width: The width of the plot, in pixels.
+    """
+    rated = {(row.arms, row.n): row for row in reported_rows(replay) if not row.then}
+    rows, measure = _drawable([row for row in rated.values() if row.pass_at_n_pct is not None])
+    points = []
+    for row in rows:
+        any_right = _figure(row, "pass@n", row.pass_at_n_pct, row.pass_at_n_interval_pct)
+        points += [any_right | {"dashed": False}, _figure(row, "pass^n", row.pass_all_n_pct, None)]
+    x = _n_axis(rows, "n, the tries at a task")
+    return _lines(points, x, measure, None, "", width, title="Share of tasks")
 
 
 def accuracy_by_deadline(
@@ -109,13 +126,19 @@ def accuracy_by_deadline(
     """
     timed = [row for row in reported_rows(replay) if row.deadline_ms is not None]
     n = max((row.n for row in timed), default=0)
-    points = [{**_point(row), "deadline_ms": row.deadline_ms} for row in timed if row.n == n]
-    axis = style.time_axis(max(3, width // 110))
+    rows, measure = _drawable([row for row in timed if row.n == n])
+    points = [{**_point(row), "deadline_ms": row.deadline_ms} for row in rows]
+    ticks = sorted({point["deadline_ms"] for point in points})
+    axis = style.time_axis(len(ticks)) | {
+        "values": ticks,
+        "labelSeparation": 8,
+        "labelOverlap": "greedy",
+    }
     x = number("deadline_ms", title="Deadline", scale=style.padded(8), axis=axis)
     level = names.of_role(role)
     if chosen and chosen.deadline_ms is None:
         level += ", with no deadline"
-    return _lines(points, x, chosen, level, width)
+    return _lines(points, x, measure, chosen, level, width)
 
 
 def accuracy_by_cost(
@@ -133,16 +156,18 @@ def accuracy_by_cost(
         role: What the chart calls that policy.
         width: The width of the plot, in pixels.
     """
-    if chosen is None and isinstance(result, Decision) and result.chosen:
-        chosen = result.chosen.calibration
-    shown, unit = with_chosen(reported_rows(result), chosen), result.cost_unit
+    if chosen is None and isinstance(result, Decision) and result.frozen:
+        chosen = result.frozen.calibration
+    shown, measure = _drawable(with_chosen(reported_rows(result), chosen))
+    unit = result.cost_unit
     best = {row.text for row in frontier(shown, unit)}
     costs = [cost_range(row, unit) for row in shown]
     x, tasks = style.cost_axis([cost.low for cost in costs], unit, width)
     points = [
         {
             **_point(row),
-            "family": label_of(names.family(row)),
+            "family": label_of(names.family(row) + (f" by {row.score}" if row.score else "")),
+            "arm": label_of("several arms" if row.then else " + ".join(row.arms)),
             "cost": tasks * cost.low,
             "most": None if cost.high is None else tasks * cost.high,
             "frontier": row.text in best,
@@ -150,13 +175,16 @@ def accuracy_by_cost(
         }
         for row, cost in zip(shown, costs, strict=True)
     ]
-    marks = {point["family"]: MARKS.get(point["rule"], OWN_RULE) for point in points}
-    legend = style.legend_of(list(marks), width)
-    colour = keyed("family", {name: colour for name, (colour, _) in marks.items()}, legend)
-    shape = keyed("family", {name: shape for name, (_, shape) in marks.items()}, legend)
-    place = {"x": x, "y": _accuracy_axis(26)}
+    families = {point["family"]: point["rule"] for point in points}
+    legend = style.legend_of(list(families), width)
+    colour = keyed("family", style.colours(families), legend)
+    if len(arms := style.in_turn((point["arm"] for point in points), PALETTE)) > 1:
+        colour = keyed("arm", arms, style.legend_of(list(arms), width))
+        legend |= {"symbolFillColor": MUTED}
+    shape = keyed("family", style.in_turn(families, SHAPES), legend)
+    place = {"x": x, "y": style.merit_axis("correct", measure, 26)}
     whisker = place | {"x2": {"field": "most"}, "color": colour}
-    opacity = either("datum.frontier || datum.chosen", 1, 0.55)
+    opacity = either("datum.frontier || datum.chosen", 1, 0.7)
     policy = place | {"color": colour, "shape": shape, "opacity": opacity}
     layers = [
         mark("line", place, where="datum.frontier", interpolate="step-after", color=FAINT),
@@ -185,11 +213,28 @@ def reported_rows(result: Replay | Decision) -> list[Row]:
     return [row for row in result.records if row.tasks and row.split == result.records[-1].split]
 
 
-def _lines(points: list[Point], x: Spec, chosen: Row | None, level: str, width: int) -> Spec:
-    """A line and a band for each series. One without a rule is a ceiling, and is dashed."""
+def _drawable(rows: Sequence[Row]) -> tuple[list[Row], Measure]:
+    """The rows with short names for their arms, and what they measure."""
+    if not rows or rows[0].merit_pct is None:
+        raise InputError("There are no rows to chart.")
+    short = names.short_names(arm for row in rows for arm in row.arms)
+    renamed = [replace(row, arms=tuple(short[arm] for arm in row.arms)) for row in rows]
+    return renamed, Measure.of(rows[0])
+
+
+def _lines(
+    points: list[Point],
+    x: Spec,
+    measure: Measure,
+    chosen: Row | None,
+    level: str,
+    width: int,
+    **y_axis: str,
+) -> Spec:
+    """A line and a band for each series, and a level line for the chosen row."""
     rules = {point["series"]: point["rule"] for point in points}
-    colours = _series_colours(rules)
-    dashes = {series: _SOLID if rule else _DASHED for series, rule in rules.items()}
+    colours = style.colours(rules)
+    dashes = {point["series"]: _DASHED if point["dashed"] else _SOLID for point in points}
     own = None
     if chosen:
         colours[level], dashes[level] = INK, _DOTTED
@@ -199,7 +244,8 @@ def _lines(points: list[Point], x: Spec, chosen: Row | None, level: str, width: 
     legend = style.legend_of(
         list(colours), width, symbolType="stroke", symbolStrokeWidth=2, symbolSize=300
     )
-    height = {"y": _accuracy_axis(6), "color": keyed("series", colours, legend)}
+    y = style.merit_axis("correct", measure, 6, **y_axis)
+    height = {"y": y, "color": keyed("series", colours, legend)}
     dash = {"strokeDash": keyed("series", dashes, legend)}
     curve = {"x": x, **height}
     layers = [
@@ -210,19 +256,9 @@ def _lines(points: list[Point], x: Spec, chosen: Row | None, level: str, width: 
         mark("circle", _with_tooltip(curve), size=24, opacity=1),
     ]
     if chosen:
-        data = style.data_of([{"series": level, "correct": chosen.correct_per_task_pct}], "rows")
+        data = {"values": [{"series": level, "correct": measure.value(chosen.merit_pct)}]}
         layers.append(mark("rule", height | dash, strokeWidth=1.5) | {"data": data})
     return style.plot(layers, style.data_of(points, "rows"), width, min(320, round(0.8 * width)))
-
-
-def _series_colours(rules: dict[str, str | None]) -> dict[str, str]:
-    """Each rule's own colour. A rule that has several series takes spare ones for the rest."""
-    own = {name: MARKS.get(rule, OWN_RULE)[0] if rule else MUTED for name, rule in rules.items()}
-    spare = cycle([colour for colour in PALETTE if colour not in own.values()] or PALETTE)
-    colours: dict[str, str] = {}
-    for series, colour in own.items():
-        colours[series] = next(spare) if colour in colours.values() else colour
-    return colours
 
 
 def _band(curve: Spec) -> Spec:
@@ -231,11 +267,6 @@ def _band(curve: Spec) -> Spec:
 
 def _with_tooltip(encoding: Spec, *more: str) -> Spec:
     return encoding | {"tooltip": tooltip("policy", [*_FIGURES, *more])}
-
-
-def _accuracy_axis(padding: int) -> Spec:
-    scale, axis = style.padded(padding), style.percent_axis(6)
-    return number("correct", title="Accuracy", scale=scale, axis=axis)
 
 
 def _n_axis(rows: Sequence[Row], title: str) -> Spec:
@@ -248,12 +279,17 @@ def _n_axis(rows: Sequence[Row], title: str) -> Spec:
 
 
 def _point(row: Row) -> Point:
-    low, high = row.interval_pct or (None, None)
-    return {
-        "rule": label_of(row.policy),
+    return _figure(row, "", row.merit_pct, row.merit_interval_pct) | {
+        "rule": None if row.then else label_of(row.policy),
         "series": label_of(names.series(row)),
         "policy": label_of(row.text),
-        "correct": row.correct_per_task_pct,
-        "low": low,
-        "high": high,
+        "dashed": False,
     }
+
+
+def _figure(row: Row, name: str, pct: float | None, bounds: Interval | None) -> Point:
+    """A figure of a row's candidates, whichever rule picks among them."""
+    value, label = Measure.of(row).value, label_of(names.with_arms(name, row))
+    low, high = bounds or (None, None)
+    figures = {"n": row.n, "correct": value(pct), "low": value(low), "high": value(high)}
+    return {"rule": None, "series": label, "policy": label, "dashed": True, **figures}

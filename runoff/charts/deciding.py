@@ -1,13 +1,13 @@
 """A decision: the ladder that it walked down, the arms, and the trade of cost against time."""
 
 from collections.abc import Mapping
-from itertools import cycle
 from typing import Any, Final
 
 from runoff.charts import style
+from runoff.charts.measure import Measure
 from runoff.charts.style import CAUTION, FAILURE, FAINT, GRID, INK, MUTED, PALETTE, WIDTH, label_of
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
-from runoff.views import names, text
+from runoff.views import names
 from runoff_replay.data.costs import Unit
 from runoff_replay.deciding.decision import Decision
 from runoff_replay.trials.curves import cost_range, p95
@@ -17,10 +17,8 @@ TEST_RESULTS: Final = {True: "passed", False: "failed", None: "not tested"}
 _RUNG_COLOURS: Final = {"passed": "#009e73", "failed": FAILURE, "not tested": FAINT}
 _RUNG_SHAPES: Final = {"passed": "circle", "failed": "cross", "not tested": "diamond"}
 _DASH: Final = "M-1,-0.15H1V0.15H-1Z"  # A legend's symbol for a line.
-_SHAPES: Final = ["circle", "square", "diamond", "triangle-up", "triangle-down", "cross"]
 _LINE_HEIGHT: Final = 14
-# Rungs this many tolerances below the baseline would squeeze those that were tested into a line.
-_DEPTH_SHOWN: Final = 4
+_STEPS_POINTS: Final = (0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
 def ladder(decision: Decision, *, width: int = WIDTH) -> Spec:
@@ -30,20 +28,16 @@ def ladder(decision: Decision, *, width: int = WIDTH) -> Spec:
         decision: A result of `runoff.decide`.
         width: The width of the plot, in pixels.
     """
-    tolerance, role = decision.goal.tolerance, names.role(decision)
-    chosen = decision.chosen.policy if decision.chosen else None
-    rungs = [
-        rung
-        for rung in decision.ladder
-        if rung.passed is not None or rung.points >= -_DEPTH_SHOWN * max(tolerance, 1)
-    ]
+    measure, role, rungs = Measure.of(decision.baseline.test), names.role(decision), decision.ladder
+    tolerance = measure.gap(decision.goal.tolerance)
+    chosen = decision.frozen.policy if decision.frozen else None
     x, tasks = style.cost_axis([rung.cost for rung in rungs], decision.cost_unit, width)
     points = [
         {
             "policy": label_of(str(rung.policy)),
             "cost": tasks * rung.cost,
-            "points": rung.points,
-            "lower": rung.lower_points,
+            "points": measure.gap(rung.points),
+            "lower": None if rung.lower_points is None else measure.gap(rung.lower_points),
             "test": TEST_RESULTS[rung.passed],
             "chosen": rung.policy == chosen,
         }
@@ -54,9 +48,18 @@ def ladder(decision: Decision, *, width: int = WIDTH) -> Spec:
     colours = _RUNG_COLOURS | {baseline: MUTED, "tolerance": CAUTION}
     shapes = _RUNG_SHAPES | {baseline: _DASH, "tolerance": _DASH}
     legend = style.legend_of(list(colours), width)
-    axis = {"format": "+~f", "tickCount": 6, "labelExpr": "datum.value ? datum.label : '0'"}
-    title = "Points of accuracy against the baseline"
-    y = number("points", title=title, scale=style.padded(28), axis=axis)
+    # On an even scale, the lowest rungs would squeeze those that were tested into a line.
+    scale = style.padded(28) | {"type": "symlog", "constant": max(tolerance, measure.gap(1))}
+    ticks = [0, *(sign * measure.gap(step) for step in _STEPS_POINTS for sign in (1, -1))]
+    label = "datum.value ? datum.label : '0'"
+    axis = {
+        "format": "+.6~r",
+        "values": sorted(ticks),
+        "labelExpr": label,
+        "labelOverlap": "greedy",
+    }
+    title = measure.title if measure.scale else f"Points of {measure.name}"
+    y = number("points", title=f"{title} against the baseline", scale=scale, axis=axis)
     place, colour = {"x": x, "y": y}, {"color": keyed("test", colours, legend)}
     whisker = place | colour | {"y2": {"field": "lower"}}
     tested = {
@@ -81,24 +84,27 @@ def arms(decision: Decision, *, width: int = WIDTH) -> Spec:
         decision: A result of `runoff.decide`, on a source with several arms.
         width: The width of the plot, in pixels.
     """
-    rows = {" + ".join(arm.test.arms): arm.test for arm in decision.arms}
-    if rows and decision.chosen:
-        rows = {names.of_role(names.role(decision)): decision.chosen.test, **rows}
+    measure = Measure.of(decision.baseline.test)
+    short = names.short_names(arm.test.arms[0] for arm in decision.arms)
+    rows = {short[arm.test.arms[0]]: arm.test for arm in decision.arms}
+    if rows and decision.frozen:
+        rows = {names.of_role(names.role(decision)): decision.frozen.test, **rows}
     points: list[dict[str, Any]] = []
     top = 0
     for name, row in rows.items():
         cost = names.cost(row, decision.cost_unit)
-        said = f"{label_of(name)}: {text.percent(row.correct_per_task_pct)} for {cost}"
+        said = f"{label_of(name)}: {measure.shown(row.merit_pct)} for {cost}"
         label = style.wrapped(said, width)
-        low, high = row.interval_pct or (None, None)
+        low, high = map(measure.value, row.merit_interval_pct or (None, None))
         level = top + _LINE_HEIGHT * (label.count("\n") + 1) + 6
-        figures = {"correct": row.correct_per_task_pct, "low": low, "high": high}
-        is_chosen = decision.chosen is not None and not points
+        figures = {"correct": measure.value(row.merit_pct), "low": low, "high": high}
+        is_chosen = decision.frozen is not None and not points
         points.append({"label": label, "top": top, "level": level, "chosen": is_chosen, **figures})
         top = level + 22
-    axis = style.percent_axis(max(3, width // 90), grid=False)
-    title = "Accuracy, with its 95% interval"
-    x = number("correct", title=title, scale=style.padded(14), axis=axis)
+    title = f"{measure.title}, with its 95% interval"
+    x = style.merit_axis(
+        "correct", measure, 14, tickCount=max(3, width // 90), grid=False, title=title
+    )
     track = {"y": number("level", scale=None)}
     on_track = track | {"color": either("datum.chosen", PALETTE[0], MUTED)}
     caption = {"x": {"value": 0}, "y": number("top", scale=None), "text": category("label")}
@@ -139,8 +145,8 @@ def cost_against_p95(
     place, legend = {"x": x, "y": y}, style.legend_of(list(timed), width)
     policy = {
         **place,
-        "color": keyed("name", dict(zip(timed, cycle(PALETTE))), legend),
-        "shape": keyed("name", dict(zip(timed, cycle(_SHAPES))), legend),
+        "color": keyed("name", style.in_turn(timed, PALETTE), legend),
+        "shape": keyed("name", style.in_turn(timed, style.SHAPES), legend),
         "tooltip": tooltip("name", ["cost", "p95"]),
     }
     layers = [mark("point", policy, filled=True, size=80, opacity=1), *style.ringed(place, role)]

@@ -6,7 +6,7 @@ from typing import Any, Final
 from runoff.charts import style
 from runoff.charts.style import CAUTION, FAILURE, FAINT, INK, MUTED, WIDTH, label_of
 from runoff.charts.vega_lite import Spec, category, either, keyed, mark, number, tooltip
-from runoff.views import text
+from runoff.views import names, text
 from runoff_accounting.ledger import Ledger
 from runoff_replay.data.scores import score_among
 from runoff_replay.replaying.replay import Replay
@@ -34,17 +34,19 @@ def spending(ledger: Ledger, *, width: int = WIDTH) -> Spec:
             group = [_bar(row, column, priced) for row in frame.iter_rows(named=True)]
             bars += sorted(group, key=lambda bar: -bar["amount"])[:_MOST_MODELS]
     bars = bars or [_bar(row, "role", priced) for row in ledger.by_role.iter_rows(named=True)]
+    short = names.short_names(ledger.by_model["model"].drop_nulls())
     for bar in bars:
-        bar["name"] = style.wrapped(bar["name"], max(60, width - 6 * len(bar["label"])))
+        name = label_of(short.get(bar["name"], bar["name"]))
+        bar["name"] = style.wrapped(name, max(60, width - 6 * len(bar["label"])))
     above = 14 * max((bar["name"].count("\n") for bar in bars), default=0)  # Room for long names.
     y = {"field": "order", "type": "ordinal", "axis": None}
     amount = {"y": y, "x": number("amount", axis=None, scale={"nice": False})}
-    name = {"y": y, "x": {"value": 0}, "text": category("name")}
+    caption = {"y": y, "x": {"value": 0}, "text": category("name")}
     label = {"y": y, "x": {"value": width}, "text": category("label")}
     label["color"] = either("datum.unknown", CAUTION, INK)
     layers = [
         mark("bar", amount, color=MUTED, height=8, yOffset=8 + above / 2),
-        mark("text", name, align="left", dy=-5 - above / 2, lineHeight=14, color=INK),
+        mark("text", caption, align="left", dy=-5 - above / 2, lineHeight=14, color=INK),
         mark("text", label, align="right", dy=-5 - above / 2),
     ]
     return style.panels(
@@ -69,12 +71,12 @@ def scores(replay: Replay, score: str | None = None, *, width: int = WIDTH) -> S
     # Vega multiplies and subtracts the ends of a scale, which overflows near the largest float.
     is_vast = any(max(-cell.low, cell.high) > 1e300 for cell in histogram)
     unit, title = (1e300, "Score / 1e300") if is_vast else (1, "Score")
-    bars = []
+    bars, (better, worse) = [], kinds_of_answer(replay)
     for cell in histogram:
         margin = 0.5 if cell.low == cell.high else 0  # A single value still needs a bar's width.
         ends = {"low": cell.low / unit - margin, "high": cell.high / unit + margin}
-        bars.append({"answers": "Right answers", "count": cell.right, **ends})
-        bars.append({"answers": "Wrong answers", "count": cell.wrong, **ends})
+        bars.append({"answers": better, "count": cell.right, **ends})
+        bars.append({"answers": worse, "count": cell.wrong, **ends})
     axis = {"grid": False, "tickCount": max(3, width // 90), "format": ".8~g"}
     counts = {"tickCount": 2, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
     encoding = {
@@ -82,12 +84,22 @@ def scores(replay: Replay, score: str | None = None, *, width: int = WIDTH) -> S
         "x2": {"field": "high"},
         "y": number("count", title=None, axis=counts),
         "y2": {"datum": 0},
-        "color": keyed("answers", {"Right answers": MUTED, "Wrong answers": FAINT}, None),
+        "color": keyed("answers", {better: MUTED, worse: FAINT}, None),
         "tooltip": tooltip("answers", ["low", "high", "count"]),
     }
     layers = [mark("rect", encoding, xOffset=0.5, x2Offset=-0.5)]
     each = style.plot(layers, style.data_of(bars, "scores"), width, 80)
-    return style.panels(each, category("answers", title=None), columns=1, spacing=18)
+    return style.panels(
+        each, category("answers", sort=style.AS_LISTED, title=None), columns=1, spacing=18
+    )
+
+
+def kinds_of_answer(replay: Replay) -> tuple[str, str]:
+    """The two kinds that a histogram of scores counts. Ratings part at the middle of the scale."""
+    if scale := replay.records[0].quality_scale:
+        middle = scale.quality_at(0.5)
+        return f"Quality above {middle:g}", f"Quality of {middle:g} or less"
+    return "Right answers", "Wrong answers"
 
 
 def timeline(recording: Recording, task_id: str, *, width: int = WIDTH) -> Spec:
@@ -138,7 +150,7 @@ def _bar(row: Mapping[str, Any], column: str, priced: bool) -> dict[str, Any]:
         label = f"at least {label}"
     return {
         "group": f"By {column}",
-        "name": label_of(row[column] or f"no {column}"),
+        "name": row[column] or f"no {column}",
         "amount": float(amount or 0),
         "label": label,
         "unknown": bool(unknown_calls) or lacks_a_price,

@@ -1,15 +1,17 @@
 """What every chart shares: colours, type, axes, legends, and how data gets in."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, Final
 
+from runoff.charts.measure import Measure
 from runoff.charts.vega_lite import Spec, mark, number
 from runoff.views import names
 from runoff.views.text import clipped
 from runoff_replay.data.costs import Unit
-from runoff_replay.policies.rules import RULES
+from runoff_replay.policies.rules.best_of import FIRST, PROXY
+from runoff_replay.policies.rules.votes import VOTE
 from runoff_traces.base.errors import InputError
 
 WIDTH: Final = 720
@@ -17,25 +19,21 @@ INK, MUTED, FAINT, GRID = "#1c2530", "#5b6673", "#aab3bd", "#e9ecef"
 CAUTION, FAILURE = "#855400", "#b3401e"
 AS_LISTED: Final = {"field": "order", "op": "min"}
 
-# Colours that differ to colour-blind readers, on white and on black. Shapes are for print.
-_MARKS: Final = [
-    ("#6b7580", "circle"),
-    ("#0072b2", "square"),
-    ("#56b4e9", "cross"),
-    ("#d55e00", "circle"),
-    ("#cc79a7", "diamond"),
-    ("#44aa99", "square"),
-    ("#009e73", "triangle-up"),
-    ("#e69f00", "triangle-down"),
-    ("#999933", "diamond"),
-    ("#7b6fd0", "triangle-right"),
-    ("#aa4499", "triangle-left"),
+# Colours that differ to colour-blind readers, on white and on black. Neighbours are far apart,
+# since most charts use the first few. Shapes are for print.
+PALETTE: Final = [
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#7b6fd0"),
+    *("#999933", "#56b4e9", "#aa4499", "#44aa99", "#a6761d", "#6b7580"),
 ]
-MARKS: Final = dict(zip(RULES, cycle(_MARKS)))  # A rule keeps its mark from chart to chart.
-OWN_RULE: Final = (INK, "cross")
-# For series that are not rules. Neighbours are far apart, since most charts use the first few.
-PALETTE: Final = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#7b6fd0", "#999933"]
+SHAPES: Final = [
+    *("circle", "square", "diamond", "triangle-up", "triangle-down", "cross"),
+    *("triangle-right", "triangle-left", "wedge", "arrow"),
+    "M-1,-1H1L-1,1H1Z",  # An hourglass.
+    "M-1,-0.4H1V0.4H-1Z",  # A bar.
+]
+_USUAL_COLOURS: Final = {FIRST.name: "#6b7580", PROXY.name: PALETTE[0], VOTE.name: PALETTE[1]}
 
+_LONGEST_LABEL: Final = 600
 _LETTER_WIDTH: Final = 6.4  # In pixels, with room to spare, at the size of a legend.
 _CONFIG: Final = {
     "font": "Helvetica, Arial, sans-serif",
@@ -86,19 +84,40 @@ def label_of(name: str) -> str:
 
     Those are what XML does not allow, and surrogate pairs, which Vega may cut in two.
     """
-    shown = clipped(names.without_folders(name), 200)
+    shown = clipped(name, _LONGEST_LABEL)
     return "".join(c if c.isprintable() and c <= "\uffff" else ascii(c)[1:-1] for c in shown)
 
 
 def time_axis(ticks: int, *, grid: bool = False) -> Spec:
-    label = "datum.value >= 1000 ? datum.value / 1000 + ' s' : datum.value + ' ms'"
+    label = (
+        "datum.value >= 120000 ? format(datum.value / 60000, '.1~f') + ' min' : "
+        "datum.value >= 1000 ? datum.value / 1000 + ' s' : datum.value + ' ms'"
+    )
     return {"labelExpr": label, "tickCount": ticks, "grid": grid, "labelOverlap": True}
 
 
-def percent_axis(ticks: int, *, grid: bool = True) -> Spec:
-    """Padding may take the scale past 0 or 100, where a label would make no sense."""
-    label = "datum.value >= 0 && datum.value <= 100 ? datum.label + '%' : ''"
-    return {"labelExpr": label, "tickCount": ticks, "grid": grid}
+def merit_axis(field: str, measure: Measure, padding: int, **axis: Any) -> Spec:
+    """Padding may take the scale past its ends, where a label would make no sense."""
+    low, high = measure.scale or (0, 100)
+    unit = "" if measure.scale else "%"
+    label = f"datum.value >= {low} && datum.value <= {high} ? datum.label + '{unit}' : ''"
+    axis = {"labelExpr": label, "tickCount": 6, "grid": True, **axis}
+    return number(field, title=measure.title, scale=padded(padding), axis=axis)
+
+
+def colours(rules: Mapping[str, str | None]) -> dict[str, str]:
+    """A colour for each label. The first of a plain rule has that rule's colour in every chart."""
+    found: dict[str, str] = {}
+    spare = cycle([colour for colour in PALETTE if colour not in _USUAL_COLOURS.values()])
+    for label, rule in rules.items():
+        usual = _USUAL_COLOURS.get(rule or "")
+        found[label] = usual if usual and usual not in found.values() else next(spare)
+    return found
+
+
+def in_turn(labels: Iterable[str], styles: Sequence[str]) -> dict[str, str]:
+    """A colour or a shape for each different label."""
+    return dict(zip(dict.fromkeys(labels), cycle(styles)))
 
 
 def padded(pixels: int, *, zero: bool = False) -> Spec:

@@ -10,6 +10,7 @@ from runoff.commands.declare import Sources
 from runoff.commands.results import Printing, emit
 from runoff.options.report import ReportOptions
 from runoff_traces.base.errors import InputError
+from runoff_traces.base.findings import warning
 
 
 def report(
@@ -35,5 +36,8 @@ def report(
         raise InputError("Name the page to write, as in --output report.html.")
     result = runoff.report(sources or [], output, **options)
     top = opening(result)
-    blocks: list[Block] = [Headline(top.headline), top.standing, *top.findings]
+    blocks: list[Block] = [Headline(top.headline), top.standing]
+    if result.no_decision and (result.subject or not result.judges):
+        blocks.append(warning("no_decision", f"No decision. {result.no_decision}"))
+    blocks += top.findings
     emit(result, printing, [*blocks, NextStep("The report is in", str(output))])

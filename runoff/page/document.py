@@ -1,61 +1,74 @@
 """The whole page: no script, nothing to load, no flag and no local path."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import PurePath
 from typing import Final
 
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from runoff.charts.style import WIDTH
 from runoff.charts.vega_lite import Spec
-from runoff.page import comparing, judge, missed, provenance, recorded
+from runoff.page import comparing, judge, missed, provenance, recorded, tries
 from runoff.page.markup import render, svg
-from runoff.page.opening import opening
-from runoff.page.parts import Figure, Parts, Section
+from runoff.page.opening import of_decision, opening
+from runoff.page.parts import Figure, Parts, Piece, Section
+from runoff.page.private import Private
 from runoff.render.html import html
-from runoff.views.model import Block, Table
-from runoff.views.names import without_folders
+from runoff.views.model import Items, Table
 from runoff_traces.base.errors import counted
-from runoff_traces.base.findings import Finding
+from runoff_traces.base.findings import Finding, warning
 
 # Text in an SVG shrinks with it, so a phone gets a drawing of its own.
 _WIDTHS: Final = {"wide": WIDTH - 20, "narrow": 270}
 _MOST_MODELS_NAMED: Final = 2
-_KEYWORD: Final = re.compile(r"`([a-z][a-z0-9_]*)(?:=[^`]*)?`")
-# Advice that only the person at the command line can follow.
-_ADVICE: Final = re.compile(r"(?<=[.:] )[^.`]*`[^`]*`(?:[^.`]|`[^`]*`|\.(?=\S))*\.(?: |$)")
 
 
 def page(parts: Parts) -> str:
-    subject, replay = parts.subject, parts.replay
-    before: list[Section] = []
-    after: list[Section | None] = [*judge.sections(parts), recorded.money(parts)]
-    if subject and replay:
-        if not subject.ran_live:
-            before = list(comparing.sections(parts, subject, replay))
-        after = [recorded.scores(parts, subject, replay), recorded.money(parts)]
-        after += judge.sections(parts)
-    elif subject:
-        before = list(comparing.of_agreement(parts, subject))
-    has_losses = subject and (subject.losses.missed or subject.losses.hopeless)
-    reword = partial(_for_a_reader, [*parts.paths, *(check.folder for check in parts.judges)])
+    private, top = Private(parts), opening(parts)
+    if parts.no_decision and (parts.subject or not parts.judges):
+        top = replace(top, findings=[_why_no_decision(parts), *top.findings])
     return render(
         "report.html",
         parts=parts,
-        title=reword(parts.ledger.origin.name),
-        scope=[reword(words) for words in _scope(parts)],
-        opening=opening(parts),
-        before=before,
-        after=[section for section in after if section],
-        missed_lede=missed.lede(parts, subject) if subject and has_losses else None,
-        cases=missed.cases(parts, subject) if subject else [],
-        facts=[(reword(name), reword(value)) for name, value in provenance.facts(parts)],
-        reword=reword,
-        show=partial(_shown, reword),
+        title=private.without_folders(parts.ledger.origin.name),
+        scope=[private.without_folders(words) for words in _scope(parts)],
+        opening=top,
+        sections=[section for section in _sections(parts, private) if section],
+        facts=list(provenance.facts(parts, private)),
+        short=private.with_short_models,
+        show=partial(_shown, private),
     )
+
+
+def _sections(parts: Parts, private: Private) -> Iterator[Section | None]:
+    subject, replay, decision = parts.subject, parts.replay, parts.decision
+    if not (subject and replay):
+        yield from (*judge.sections(parts), recorded.steps(parts), recorded.money(parts))
+        return
+    if parts.tries:
+        yield from (*tries.sections(parts, parts.tries), recorded.steps(parts))
+    if parts.tries and decision:
+        choice = of_decision(parts, decision, subject)
+        pieces: list[Piece] = [f"{choice.headline} {choice.standing}", *choice.blocks]
+        pieces += [one for one in decision.findings if one not in parts.tries.replay.findings]
+        yield Section("decision", "What to run", "replayed", parts.has_invented_costs, pieces)
+    if not subject.ran_live:
+        yield from comparing.sections(parts, subject, replay)
+    yield from (missed.section(parts, subject, private), recorded.scores(parts, subject, replay))
+    if not parts.tries:
+        yield recorded.steps(parts)
+    yield from (recorded.money(parts), *judge.sections(parts))
+
+
+def _why_no_decision(parts: Parts) -> Finding:
+    """The usual refusals are mostly advice, which only the person at the command line can take."""
+    why = parts.no_decision
+    if parts.ledger.origin.not_replayable:
+        why = "The source does not say which calls are answers to the same task."
+    elif parts.is_bare:
+        why = "The source has no labels, and no answers or scores to pick by."
+    return warning("no_decision", f"No decision. {why}")
 
 
 def _scope(parts: Parts) -> list[str]:
@@ -70,31 +83,28 @@ def _scope(parts: Parts) -> list[str]:
     return [ledger.origin.name, *models, *sizes]
 
 
-def _shown(reword: Callable[[str], str], pieces: Iterable[Block | Figure]) -> Markup:
-    written = []
-    for piece in pieces:
-        if isinstance(piece, Figure):
-            table = _shown(reword, [piece.table])
-            drawings = _drawn(piece.draw)
-            figure = render("figure.html", label=piece.label, drawings=drawings, table=table)
-            written.append(Markup(figure))
-        elif isinstance(piece, Table):
-            rows = [[reword(cell) for cell in row] for row in piece.rows]
-            written.append(html([Table(piece.headers, rows, piece.text_columns)]))
-        elif isinstance(piece, Finding):
-            written.append(html([replace(piece, fix=None)], reword))
-        else:
-            written.append(html([piece], reword))
-    return Markup("\n").join(written)
+def _shown(private: Private, pieces: Iterable[Piece]) -> Markup:
+    return Markup("\n").join(_piece(private, piece) for piece in pieces)
+
+
+def _piece(private: Private, piece: Piece) -> Markup:
+    short = private.with_short_models
+    match piece:
+        case Markup():
+            return piece
+        case Figure(label, draw, table):
+            values = {"label": label, "drawings": _drawn(draw), "table": _piece(private, table)}
+            return Markup(render("figure.html", **values))
+        case Table(rows=rows):
+            return html([replace(piece, rows=[list(map(short, row)) for row in rows])])
+        case Items(lines):
+            return html([Items(map(short, lines))])
+        case Finding():  # Its fix is for the person at the command line.
+            return html(
+                [Finding(piece.code, piece.severity, piece.message)], private.without_folders
+            )
+    return html([piece], short)
 
 
 def _drawn(draw: Callable[..., Spec]) -> dict[str, Markup]:
     return {size: svg(draw(width=width)) for size, width in _WIDTHS.items()}
-
-
-def _for_a_reader(paths: Sequence[str], said: str) -> str:
-    """The page is for sharing, and the folders above a source are the author's own business."""
-    for path in sorted(paths, key=len, reverse=True):
-        said = said.replace(path, PurePath(path).name or path)
-    said = _ADVICE.sub("", without_folders(said))
-    return _KEYWORD.sub(lambda found: found[1].replace("_", " "), said).rstrip()

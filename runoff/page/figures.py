@@ -1,25 +1,24 @@
 """A row's figures as the page writes them: with their units, and without flags or symbols."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from typing import Final
 
-from runoff.views import names, text
+from runoff.charts.measure import Measure
+from runoff.views import merit, names, text
 from runoff.views.model import Table
 from runoff.views.wording import sentence
 from runoff_replay.data.costs import Unit
-from runoff_replay.deciding.decision import Contender, Decision
-from runoff_replay.stats.intervals import Interval
-from runoff_replay.trials.curves import cost_range, p95
+from runoff_replay.deciding.decision import Decision
+from runoff_replay.trials.curves import cost_range
 from runoff_replay.trials.rows import Row
 from runoff_traces.base.errors import counted
+
+NO_TIMES: Final = "The source has no times, so speed cannot be compared in seconds."
 
 
 def starred(name: str, is_subject: bool) -> str:
     return f"★ {sentence(name)}" if is_subject else sentence(name)
-
-
-def interval(bounds: Interval | None) -> str:
-    return text.UNDEFINED if bounds is None else f"{bounds[0]:.1f} to {text.percent(bounds[1])}"
 
 
 def wait(row: Row) -> str:
@@ -52,37 +51,36 @@ class Costs:
         self._unit = unit
         self.header, self._tasks = names.cost_title(least, unit)
 
-    def of(self, row: Row) -> str:
+    def of(self, row: Row, times: int = 1) -> str:
         known = cost_range(row, self._unit)
         if self._unit != "usd":
-            amount = text.count(known.low)
+            amount = text.count(times * known.low)
         else:
-            dollars = (row.known_cost_usd or Decimal(0)) * self._tasks / row.tasks
+            dollars = (row.known_cost_usd or Decimal(0)) * times * self._tasks / row.tasks
             amount = text.usd(dollars, text.FEW_DIGITS)
         if known.low == known.high:
             return amount
         return f"at least {amount}" if known.low else text.UNKNOWN
 
 
-def agreements(named: Sequence[tuple[str, Contender]], unit: Unit) -> Table:
-    """As `table_of`, where labels are lacking."""
-    table = table_of([(name, one.test) for name, one in named], unit)
-    cells = [
-        [row[0], text.percent(one.test.agreement_pct), *row[3:]]
-        for row, (_, one) in zip(table.rows, named, strict=True)
-    ]
-    return Table([table.headers[0], "Agrees with the baseline", *table.headers[3:]], cells)
+def table_of(
+    named: Sequence[tuple[str, Row]], unit: Unit, first: str = "Policy", *, any_wait: bool = False
+) -> Table:
+    """Rows from one set of tasks, each under its name. A wait in tokens takes `any_wait`."""
+    rows = [row for _, row in named]
+    measure, costs = Measure.of(rows[0]), Costs(rows, unit)
+    columns: dict[str, Callable[[Row], str]] = {}
+    if all(row.merit_pct is not None for row in rows):
+        columns[measure.title] = merit_of
+        columns["95% interval"] = lambda row: measure.interval(row.merit_interval_pct)
+    columns[costs.header] = costs.of
+    if any_wait or any(row.latency.p95_ms is not None for row in rows):
+        columns["p95 wait"] = wait
+    cells = [[sentence(name), *(cell(row) for cell in columns.values())] for name, row in named]
+    return Table([first, *columns], cells)
 
 
-def table_of(named: Sequence[tuple[str, Row]], unit: Unit, first: str = "Policy") -> Table:
-    """Rows from one set of tasks, each under its name."""
-    costs = Costs((row for _, row in named), unit)
-    has_waits = any(p95(row) is not None for _, row in named)
-    headers = [first, "Accuracy", "95% interval", costs.header]
-    cells = []
-    for name, row in named:
-        accuracy = text.percent(row.correct_per_task_pct)
-        cells.append([sentence(name), accuracy, interval(row.interval_pct), costs.of(row)])
-        if has_waits:
-            cells[-1].append(wait(row))
-    return Table([*headers, "p95 wait"] if has_waits else headers, cells)
+def merit_of(row: Row) -> str:
+    """Where a label is missing or a call was lost, the worst is assumed."""
+    is_floor = merit.figure(row).endswith("+")
+    return ("at least " if is_floor else "") + Measure.of(row).shown(row.merit_pct)

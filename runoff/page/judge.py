@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import PureWindowsPath
 from typing import Final
 
-from runoff.page import figures
 from runoff.page.parts import Parts, Section, measured_unless
 from runoff.views import judge, text
 from runoff.views.model import Aside, Block, Table
@@ -106,5 +105,6 @@ def _cells(criterion: Criterion) -> list[str]:
     if criterion.value is None or criterion.interval is None:
         return [doing, text.UNDEFINED, text.UNDEFINED, text.UNDEFINED, result]
     low, high = criterion.interval
-    rate, interval = text.percent(100 * criterion.value), figures.interval((100 * low, 100 * high))
+    rate = text.percent(100 * criterion.value)
+    interval = f"{100 * low:.1f} to {text.percent(100 * high)}"
     return [doing, rate, interval, f"{criterion.hits:,} of {criterion.of:,}", result]

@@ -4,6 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+import polars as pl
+from markupsafe import Markup
+
+from runoff.charts.measure import Measure
 from runoff.charts.vega_lite import Spec
 from runoff.views import names
 from runoff.views.model import Block, Table
@@ -15,6 +19,7 @@ from runoff_replay.replaying.replay import Replay
 from runoff_replay.replaying.variations import Schedule
 from runoff_replay.showing.missed_tasks import Losses
 from runoff_replay.trials.rows import Row
+from runoff_traces.base.findings import Finding, blockers
 from runoff_traces.format.vocabulary import UsageProvenance
 from runoff_traces.tables.content import Content
 
@@ -29,12 +34,24 @@ class Subject:
     row: Row
     role: str  # Why the page is about it: "chosen", "leading", "baseline" and so on.
     ran_live: bool
-    schedules: Sequence[Schedule]
-    losses: Losses
+    schedules: Sequence[Schedule] = ()
+    losses: Losses | None = None  # It takes labels.
 
     @property
     def name(self) -> str:
         return names.of_role(self.role)
+
+    @property
+    def measure(self) -> Measure:
+        return Measure.of(self.row)
+
+
+@dataclass(frozen=True)
+class Tries:
+    """A source that says only whether each try succeeded, as an agent's does, on all its tasks."""
+
+    replay: Replay  # Of a single answer, with pass@n and pass^n at each n.
+    by_task: pl.DataFrame  # `task_id`, `arm`, `tries`, and how many were `right`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +65,11 @@ class Parts:
     replay: Replay | None = field(default=None, repr=False)
     deadlines: Replay | None = field(default=None, repr=False)
     subject: Subject | None = field(default=None, repr=False)
+    tries: Tries | None = field(default=None, repr=False)
+    steps: pl.DataFrame | None = field(default=None, repr=False)  # Where tools were called.
     content: Content | None = field(default=None, repr=False)  # Only where it was asked for.
+    withholds_content: bool = False  # The source has texts for the missed tasks.
+    is_bare: bool = False  # The source has no labels, and no answers or scores.
     paths: Sequence[str] = field(default=(), repr=False)  # Of the inputs, as they were given.
 
     @property
@@ -84,12 +105,28 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Opening:
+    headline: str
+    standing: str  # How sure the headline is.
+    cards: Sequence[Card] = ()
+    blocks: Sequence[Block] = ()
+    findings: Sequence[Finding] = ()
+
+    @property
+    def blockers(self) -> list[Finding]:
+        return blockers(self.findings)
+
+
+Piece: TypeAlias = Block | Figure | Markup
+
+
+@dataclass(frozen=True)
 class Section:
     id: str
     title: str
     basis: Basis | None
     is_synthetic: bool
-    pieces: Sequence[Block | Figure]
+    pieces: Sequence[Piece]
 
 
 def measured_unless(is_invented: object) -> Basis | None:

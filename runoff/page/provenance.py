@@ -5,9 +5,9 @@ from importlib import metadata
 from typing import Final
 
 from runoff.page.parts import Parts
-from runoff.views import text
+from runoff.page.private import Private
+from runoff.views import names, text
 from runoff.views.verdict import amount
-from runoff.views.wording import sentence
 from runoff_replay.deciding.decision import Decision
 from runoff_traces.base.documents import encode
 from runoff_traces.format.run_folder import Manifest
@@ -16,9 +16,9 @@ Fact = tuple[str, str]
 
 # The settings that Runoff itself freezes in a run. The others are the eval file's own.
 _SETTINGS: Final = {
-    "extract": "how answers were found",
-    "grade": "how answers were graded",
-    "time_at": "also timed with this many calls in flight",
+    "extract": "How answers were found",
+    "grade": "How answers were graded",
+    "time_at": "Also timed with this many calls in flight",
     "eval_file_sha256": "SHA-256 of the code",
     "eval_code_sha256": "SHA-256 of the code",
     "task_file_sha256": "SHA-256 of the tasks",
@@ -31,21 +31,21 @@ _INPUTS: Final = {"traces": "the recording", "labels": "the labels", "prices": "
 _DEEPEST: Final = 4  # Settings that are nested further are shown as JSON.
 
 
-def facts(parts: Parts) -> Iterator[Fact]:
+def facts(parts: Parts, private: Private) -> Iterator[Fact]:
     origin = parts.ledger.origin
-    yield "Source", origin.name
+    yield "Source", private.without_folders(origin.name)
     yield "Kind", origin.kind
     if parts.subject:
-        yield "Policy, as Runoff writes it", str(parts.subject.policy)
+        yield "Policy, as Runoff writes it", private.with_short_models(str(parts.subject.policy))
     # Shards repeat most of it.
     yield from dict.fromkeys(fact for manifest in origin.manifests for fact in _of_run(manifest))
     if parts.decision:
         yield from _limits(parts.decision)
-    if parts.replay:
-        yield "Random seed", str(parts.replay.seed)
+    if seeded := parts.decision or parts.replay:
+        yield "Random seed", str(seeded.seed)
     yield "Runoff version", metadata.version("runoff")
     for name, digest in parts.ledger.input_sha256.items():
-        yield f"SHA-256 of {_INPUTS.get(name, name)}", digest
+        yield f"SHA-256 of {_INPUTS.get(name) or private.without_folders(name)}", digest
 
 
 def _of_run(manifest: Manifest) -> Iterator[Fact]:
@@ -53,7 +53,7 @@ def _of_run(manifest: Manifest) -> Iterator[Fact]:
     if manifest.segments:
         yield "Started", manifest.segments[0].started_at
     for name, value in _settings(manifest.plan.provenance, _DEEPEST):
-        yield sentence(name), value
+        yield name, value
     for name, value in manifest.meta.items():
         yield name, _as_text(value)
 
@@ -77,12 +77,16 @@ def _settings(values: Mapping[str, object], depth: int) -> Iterator[Fact]:
     for key, value in values.items():
         if value is None or key in _OF_NO_USE:
             continue
-        name = _SETTINGS.get(key, key.replace("_", " "))
+        name = _SETTINGS.get(key, _without_folders(key))
         if isinstance(value, Mapping) and depth:
             for inner, said in _settings(value, depth - 1):
                 yield name if inner == name else f"{name}: {inner}", said
         else:
-            yield name, _as_text(value)
+            yield name, _without_folders(_as_text(value))
+
+
+def _without_folders(value: str) -> str:
+    return names.short_names([value])[value]
 
 
 def _as_text(value: object) -> str:

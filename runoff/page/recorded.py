@@ -1,5 +1,6 @@
-"""The sections about the recording itself: its cost and its scores."""
+"""The sections about the recording itself: its cost, its time and its scores."""
 
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -8,10 +9,11 @@ import polars as pl
 
 from runoff.charts import recorded as charts
 from runoff.page.figures import these_tasks
-from runoff.page.parts import Figure, Parts, Section, Subject, measured_unless
-from runoff.views import names, text
+from runoff.page.parts import Figure, Parts, Piece, Section, Subject, measured_unless
+from runoff.views import text
 from runoff.views.account import provenance, summary
-from runoff.views.model import Aside, Block, Heading, Table
+from runoff.views.model import Aside, Heading, Table
+from runoff.views.steps import steps_view
 from runoff.views.wording import sentence
 from runoff_accounting.ledger import Ledger
 from runoff_replay.replaying.diagnose_scores import Verifier
@@ -26,15 +28,16 @@ def money(parts: Parts) -> Section | None:
     if (subject or parts.judges) and not (totals.input_tokens or totals.output_tokens):
         return None
     lede = f"{summary(ledger)} That is every call of the recording, on all of its tasks."
-    if subject and not subject.ran_live:
+    if subject and not (subject.ran_live or parts.tries):
         lede += f" It is what the experiment cost, and not what {subject.name} will cost to run."
-    pieces: list[Block | Figure] = [lede, _outcomes(ledger)]
+    pieces: list[Piece] = [lede, _outcomes(ledger)]
     pieces += [finding for finding in ledger.findings if finding.is_gap and subject]
     groups = {"role": ledger.by_role, "outcome": ledger.by_outcome, "model": ledger.by_model}
     if (totals.input_tokens or totals.output_tokens) and max(map(len, groups.values())) > 1:
         cells = [
-            _spent(sentence(f"{by}: {names.without_folders(row[by] or 'none')}"), row, ledger)
+            _spent(sentence(f"{by}: {row[by] or 'none'}"), row, ledger)
             for by, frame in groups.items()
+            if frame.height > 1
             for row in frame.iter_rows(named=True)
         ]
         draw = partial(charts.spending, ledger)
@@ -50,6 +53,19 @@ def money(parts: Parts) -> Section | None:
         parts.has_invented_costs,
         pieces,
     )
+
+
+def steps(parts: Parts) -> Section | None:
+    if parts.steps is None:
+        return None
+    pieces: list[Piece] = [
+        "These are the times of each model and each tool, added up over the whole recording."
+    ]
+    headers = ["Step", "Name", "Calls", "Time", "Share", "Input tokens", "Output tokens", "Cost"]
+    for block in steps_view(parts.steps):
+        pieces.append(replace(block, headers=headers) if isinstance(block, Table) else block)
+    basis = measured_unless(parts.has_invented_answers)
+    return Section("steps", "Where the time went", basis, parts.has_invented_costs, pieces)
 
 
 def _outcomes(ledger: Ledger) -> Table:
@@ -93,24 +109,28 @@ def scores(parts: Parts, subject: Subject, replay: Replay) -> Section | None:
     verifiers = [verifier for verifier in found if verifier.histogram]
     if not verifiers:
         return None
+    better = (
+        "better answers than for worse" if subject.measure.scale else "right answers than for wrong"
+    )
     used = {stage.score for stage in subject.policy.stages} - {None}
     lede = (
         f"These charts count the answers by their score, on {these_tasks(subject.row)}. A score "
-        "helps if it is higher for right answers than for wrong ones."
+        f"helps if it is higher for {better} ones."
     )
     if not used:
         lede += f" {sentence(subject.name)} uses no score."
-    pieces: list[Block | Figure] = [lede]
+    pieces: list[Piece] = [lede]
     for verifier in sorted(verifiers, key=lambda verifier: verifier.score not in used):
         whose = f", which {subject.name} uses" if verifier.score in used else ""
         cells = [
             [f"{cell.low:.4g} to {cell.high:.4g}", text.count(cell.right), text.count(cell.wrong)]
             for cell in verifier.histogram
         ]
-        table = Table(["Score", "Right answers", "Wrong answers"], cells)
+        table = Table(["Score", *charts.kinds_of_answer(replay)], cells)
         draw = partial(charts.scores, replay, verifier.score)
-        pieces += [Heading(f'The score named "{verifier.score}"{whose}'), _ranking(verifier)]
-        pieces.append(Figure("The scores of right and wrong answers", draw, table))
+        pieces.append(Heading(f'The score named "{verifier.score}"{whose}'))
+        pieces.append(_ranking(verifier, is_graded=subject.measure.scale is not None))
+        pieces.append(Figure("How many answers got each score", draw, table))
     return Section(
         "verifier",
         "The scores",
@@ -120,11 +140,12 @@ def scores(parts: Parts, subject: Subject, replay: Replay) -> Section | None:
     )
 
 
-def _ranking(verifier: Verifier) -> str:
+def _ranking(verifier: Verifier, *, is_graded: bool) -> str:
+    better, worse = ("better", "worse") if is_graded else ("right", "wrong")
     if verifier.auc is None:
-        return "No task has both a right and a wrong answer for it to rank."
+        return f"No task has both a {better} and a {worse} answer for it to rank."
     return (
-        f"Given a right and a wrong answer to one task, it ranks the right one higher "
+        f"Given a {better} and a {worse} answer to one task, it ranks the {better} one higher "
         f"{text.percent(100 * verifier.auc, 0)} of the time, where a coin would get 50%. That is "
         f"from the {counted(verifier.mixed_tasks, 'task')} with both."
     )

@@ -1,7 +1,9 @@
 """Short names for policies and their costs, in the field's own words, for charts and pages."""
 
-import re
+from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
+from pathlib import PureWindowsPath
 from typing import Final
 
 from runoff.views import text
@@ -14,10 +16,6 @@ _COST_TITLES: Final = {
     "tokens": "Tokens a task",
     "calls": "Answers drawn a task",
 }
-# The folders of a path that starts at the root, the home folder or a dot, and not those of a URL.
-_FOLDERS: Final = re.compile(
-    r"(?<![\w:/\\.~-])(?:(?:~|\.\.?)?/|[A-Za-z]:\\)(?:[^\s/\\\"']+[/\\])+(?=\S)"
-)
 
 
 def family(row: Row) -> str:
@@ -27,15 +25,22 @@ def family(row: Row) -> str:
     return row.built_in.words.family if row.built_in else row.policy
 
 
-def series(row: Row) -> str:
-    """`best-of-n by logprob`, `adaptive vote 0.95, phi-4`: all but its n and its deadline."""
+def rule(row: Row) -> str:
+    """`best-of-n by logprob`, `vote to a lead, margin 3`."""
     name = family(row)
-    if row.then:
-        return name
-    for value in row.parameters.values():
-        name += f" {value:.4g}" if isinstance(value, float) else f" {value}"
     if row.score:
         name += f" by {row.score}"
+    for parameter, value in row.parameters.items():
+        shown = f"{value:.4g}" if isinstance(value, float) else value
+        name += f", {parameter.replace('_', ' ')} {shown}"
+    return name
+
+
+def series(row: Row) -> str:
+    """`vote to a lead, margin 3, phi-4`: all but its n and its deadline."""
+    if row.then:
+        return family(row)
+    name = rule(row)
     if row.spare:
         name += f" with {row.spare:,} spare"
     if row.by is not None:
@@ -48,8 +53,8 @@ def with_arms(name: str, row: Row) -> str:
 
 
 def role(decision: Decision) -> str:
-    """What a decision's first choice is called. One that must not be used was not chosen."""
-    return "chosen" if decision.can_freeze else "leading"
+    """What the policy that a decision freezes is called. One that it refuses was not chosen."""
+    return decision.freezes if decision.can_freeze else "leading"
 
 
 def of_role(role: str) -> str:
@@ -79,6 +84,23 @@ def cost(row: Row, unit: Unit) -> str:
     return amount if is_whole else f"at least {amount}"
 
 
-def without_folders(said: str) -> str:
-    """Only the last part of each path in a text. A local model is often named by its path."""
-    return _FOLDERS.sub("", said)
+def short_names(given: Iterable[str]) -> dict[str, str]:
+    """Each name, and for a local path only as much of its end as tells it from the others.
+
+    A local model is often named by its path, whose folders are its owner's own business.
+    """
+    short = {name: name for name in given}
+    unsettled = [name for name in short if _is_local_path(name)]
+    for depth in range(1, max(map(len, unsettled), default=0) + 1):
+        for name in unsettled:
+            short[name] = "/".join(PureWindowsPath(name).parts[-depth:])
+        uses = Counter(short.values())
+        unsettled = [name for name in unsettled if uses[short[name]] > 1]
+        if not unsettled:
+            break
+    return short | {name: name for name in unsettled}
+
+
+def _is_local_path(name: str) -> bool:
+    path = PureWindowsPath(name)  # It takes either kind of slash.
+    return bool(path.name) and (bool(path.root) or name.startswith(("~/", "./", "../")))

@@ -14,6 +14,7 @@ from runoff_replay.trials.trials import trials
 from runoff_traces.format.vocabulary import Split
 
 _MOST_STEPS: Final = 12
+_MINUTE_MS: Final = 60_000
 _PAST_THE_P95: Final = 1.15  # So that the curve is seen to level off.
 _SPARES: Final = (0, 2, 6)
 
@@ -61,7 +62,8 @@ def deadline_curve(
 def _even_steps(last_ms: float) -> list[float]:
     """Round deadlines, up to the first that is no earlier than `last_ms`."""
     last_ms = min(max(last_ms, 1e-3), 1e11)
-    power = 10.0 ** math.floor(math.log10(last_ms / _MOST_STEPS))
+    unit_ms = _MINUTE_MS if last_ms > _MOST_STEPS * _MINUTE_MS / 2 else 1
+    power = unit_ms * 10.0 ** math.floor(math.log10(last_ms / unit_ms / _MOST_STEPS))
     sizes = (size * power for size in (1, 2, 2.5, 5, 10))
     step = next(size for size in sizes if size * _MOST_STEPS >= last_ms)
     return [round(step * count, 9) for count in range(1, math.ceil(last_ms / step) + 1)]
