@@ -210,7 +210,7 @@ def _tries(task_set: TaskSet, sweep: Sweep, hashes: dict[str, str]) -> Tries:
         candidates.recording.candidates.with_columns(right=candidates.labels.correct)
         .filter(task_set.split(Split(rates.records[-1].split)).holds() & ~candidates.labels.missing)
         .group_by("task_id", "arm", maintain_order=True)
-        .agg(pl.sum("right"), tries=pl.len())
+        .agg(pl.sum("right"), tries=pl.len(), ms=pl.col("end_ms") - pl.col("start_ms"))
     )
     return Tries(rates, by_task)
 

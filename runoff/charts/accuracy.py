@@ -167,7 +167,6 @@ def accuracy_by_cost(
         {
             **_point(row),
             "family": label_of(names.family(row) + (f" by {row.score}" if row.score else "")),
-            "arm": label_of("several arms" if row.then else " + ".join(row.arms)),
             "cost": tasks * cost.low,
             "most": None if cost.high is None else tasks * cost.high,
             "frontier": row.text in best,
@@ -179,7 +178,7 @@ def accuracy_by_cost(
     legend = style.legend_of(list(families), width)
     colour = keyed("family", style.colours(families), legend)
     if len(arms := style.in_turn((point["arm"] for point in points), PALETTE)) > 1:
-        colour = keyed("arm", arms, style.legend_of(list(arms), width))
+        colour = keyed("arm", arms, style.legend_of(list(arms), width, orient="top"))
         legend |= {"symbolFillColor": MUTED}
     shape = keyed("family", style.in_turn(families, SHAPES), legend)
     place = {"x": x, "y": style.merit_axis("correct", measure, 26)}
@@ -189,8 +188,8 @@ def accuracy_by_cost(
     layers = [
         mark("line", place, where="datum.frontier", interpolate="step-after", color=FAINT),
         mark("rule", whisker, where="datum.most > datum.cost", opacity=0.4),
-        mark("point", _with_tooltip(policy, "cost"), filled=True, size=55),
-        mark("point", policy, where="datum.chosen", filled=True, size=55),  # Others may cover it.
+        mark("point", _with_tooltip(policy, "cost"), filled=True, size=70),
+        mark("point", policy, where="datum.chosen", filled=True, size=70),  # Others may cover it.
         *style.ringed(place, role),
     ]
     return style.plot(layers, style.data_of(points, "policies"), width, min(320, width))
@@ -232,8 +231,11 @@ def _lines(
     **y_axis: str,
 ) -> Spec:
     """A line and a band for each series, and a level line for the chosen row."""
-    rules = {point["series"]: point["rule"] for point in points}
-    colours = style.colours(rules)
+    solid = [point for point in points if not point["dashed"]]
+    colours = style.colours({point["series"]: point["rule"] for point in solid})
+    of_arm = {point["arm"]: colours[point["series"]] for point in reversed(solid)}
+    for point in points:  # A dashed line is grey, or among several arms has the colour of its own.
+        colours.setdefault(point["series"], of_arm[point["arm"]] if len(of_arm) > 1 else MUTED)
     dashes = {point["series"]: _DASHED if point["dashed"] else _SOLID for point in points}
     own = None
     if chosen:
@@ -249,7 +251,7 @@ def _lines(
     dash = {"strokeDash": keyed("series", dashes, legend)}
     curve = {"x": x, **height}
     layers = [
-        mark("area", _band(curve), where="datum.is_own" if own in rules else None, opacity=0.1),
+        mark("area", _band(curve), where="datum.is_own" if own in colours else None, opacity=0.1),
         # A rule that stops early often runs along the vote's curve, which must not hide it.
         mark("line", curve | dash, where="datum.is_own", strokeWidth=4.5),
         mark("line", curve | dash, where="!datum.is_own", strokeWidth=1.8),
@@ -279,7 +281,7 @@ def _n_axis(rows: Sequence[Row], title: str) -> Spec:
 
 
 def _point(row: Row) -> Point:
-    return _figure(row, "", row.merit_pct, row.merit_interval_pct) | {
+    return _figure(row, "", row.merit_pct, Measure.of(row).bounds(row)) | {
         "rule": None if row.then else label_of(row.policy),
         "series": label_of(names.series(row)),
         "policy": label_of(row.text),
@@ -292,4 +294,5 @@ def _figure(row: Row, name: str, pct: float | None, bounds: Interval | None) -> 
     value, label = Measure.of(row).value, label_of(names.with_arms(name, row))
     low, high = bounds or (None, None)
     figures = {"n": row.n, "correct": value(pct), "low": value(low), "high": value(high)}
-    return {"rule": None, "series": label, "policy": label, "dashed": True, **figures}
+    arm = label_of("several arms" if row.then else " + ".join(row.arms))
+    return {"rule": None, "series": label, "policy": label, "arm": arm, "dashed": True, **figures}

@@ -95,13 +95,13 @@ def arms(decision: Decision, *, width: int = WIDTH) -> Spec:
         cost = names.cost(row, decision.cost_unit)
         said = f"{label_of(name)}: {measure.shown(row.merit_pct)} for {cost}"
         label = style.wrapped(said, width)
-        low, high = map(measure.value, row.merit_interval_pct or (None, None))
+        low, high = map(measure.value, measure.bounds(row) or (None, None))
         level = top + _LINE_HEIGHT * (label.count("\n") + 1) + 6
         figures = {"correct": measure.value(row.merit_pct), "low": low, "high": high}
         is_chosen = decision.frozen is not None and not points
         points.append({"label": label, "top": top, "level": level, "chosen": is_chosen, **figures})
         top = level + 22
-    title = f"{measure.title}, with its 95% interval"
+    title = measure.title + (", with its 95% interval" if measure.has_labels else "")
     x = style.merit_axis(
         "correct", measure, 14, tickCount=max(3, width // 90), grid=False, title=title
     )

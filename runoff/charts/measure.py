@@ -42,6 +42,10 @@ class Measure:
             return None
         return available_pct(row) if self.scale else row.pass_at_n_pct
 
+    def bounds(self, row: Row) -> Interval | None:
+        """Agreement has none here. The ladder bounds it more closely, and two would disagree."""
+        return row.interval_pct if self.has_labels else None
+
     def value(self, pct: float | None) -> float | None:
         """In its own units."""
         return self.scale.quality_at(pct / 100) if self.scale and pct is not None else pct

@@ -27,7 +27,9 @@ PALETTE: Final = [
 ]
 SHAPES: Final = [
     *("circle", "square", "diamond", "triangle-up", "triangle-down", "cross"),
-    *("triangle-right", "triangle-left", "wedge", "arrow"),
+    *("triangle-right", "triangle-left"),
+    "M0,-1.3L.3,-.3L1.3,0L.3,.3L0,1.3L-.3,.3L-1.3,0L-.3,-.3Z",  # A star.
+    "M-1,-1V1L1,-1V1Z",  # A bow tie.
     "M-1,-1H1L-1,1H1Z",  # An hourglass.
     "M-1,-0.4H1V0.4H-1Z",  # A bar.
 ]

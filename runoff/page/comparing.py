@@ -46,7 +46,7 @@ def sections(parts: Parts, subject: Subject, replay: Replay) -> Iterator[Section
         if not parts.tries:
             pieces = _by_n(replay, subject)
             yield Section("by-n", "What more answers buy", "replayed", answers, pieces)
-        if len(rows := _different_policies(replay, subject.row)) > 1:
+        if len(rows := _different_policies(replay, subject.row, decision)) > 1:
             title = f"What {subject.measure.name.removeprefix('mean ')} costs"
             yield Section("by-cost", title, "replayed", costs, _by_cost(replay, rows, subject))
     if pieces := _cost_against_wait(decision, subject, replay.cost_unit):
@@ -120,10 +120,13 @@ def _arms(decision: Decision, subject: Subject) -> Pieces:
 def _by_n(replay: Replay, subject: Subject) -> Pieces:
     rows, measure = _leading_curves(curve_rows(replay), subject.row), subject.measure
     lede = (
-        f"Each line is one way to pick among n answers, on {these_tasks(subject.row)}, and a "
-        f"band is a 95% interval. The dotted line is the {measure.shown(subject.row.merit_pct)} of "
-        f"{subject.name}."
+        f"Each line is one way to pick among n answers, on {these_tasks(subject.row)}. The dotted "
+        f"line is the {measure.shown(subject.row.merit_pct)} of {subject.name}."
     )
+    headers = ["Way of picking", "n", measure.title]
+    if measure.has_labels:
+        lede += " A band is a 95% interval."
+        headers += ["95% interval", "Best available" if measure.scale else measure.ceiling]
     if measure.scale:
         lede += " Best available is what always picking the best of the n answers would get."
     elif measure.has_labels:
@@ -131,15 +134,12 @@ def _by_n(replay: Replay, subject: Subject) -> Pieces:
             " pass@n is the share of tasks on which any of the n answers is right, so no way of "
             "picking can beat it."
         )
-    headers = ["Way of picking", "n", measure.title, "95% interval"]
-    if measure.has_labels:
-        headers.append("Best available" if measure.scale else measure.ceiling)
     cells = [
         [
             starred(names.series(row), row.text == subject.row.text),
             f"{row.n:,}",
             figures.merit_of(row),
-            measure.interval(row.merit_interval_pct),
+            measure.interval(row.interval_pct),
             measure.shown(measure.ceiling_pct(row)),
         ][: len(headers)]
         for row in sorted(rows, key=names.series)
@@ -164,9 +164,10 @@ def _leading_curves(rows: list[Row], ours: Row) -> list[Row]:
     return [row for row in rows if names.series(row) in kept]
 
 
-def _different_policies(replay: Replay, ours: Row) -> list[Row]:
+def _different_policies(replay: Replay, ours: Row, decision: Decision | None) -> list[Row]:
     """Each policy once, cheapest first. Of more than a table can hold, the worst are left out."""
     rows, unit = with_chosen(reported_rows(replay), ours), replay.cost_unit
+    rows = with_chosen(rows, decision.baseline.test if decision else None)
     singles = {row.arms: row for row in rows if row.is_single and row.n == 1}
 
     def repeats_a_single_answer(row: Row) -> bool:

@@ -72,7 +72,8 @@ def table_of(
     columns: dict[str, Callable[[Row], str]] = {}
     if all(row.merit_pct is not None for row in rows):
         columns[measure.title] = merit_of
-        columns["95% interval"] = lambda row: measure.interval(row.merit_interval_pct)
+    if measure.has_labels:
+        columns["95% interval"] = lambda row: measure.interval(row.interval_pct)
     columns[costs.header] = costs.of
     if any_wait or any(row.latency.p95_ms is not None for row in rows):
         columns["p95 wait"] = wait

@@ -8,7 +8,7 @@ from runoff.charts.measure import Measure
 from runoff.page import figures, judge, tries
 from runoff.page.figures import starred
 from runoff.page.parts import Card, Opening, Parts, Subject
-from runoff.views import text
+from runoff.views import names, text
 from runoff.views.account import summary
 from runoff.views.decide import later_stages, what_more_tasks_would_buy
 from runoff.views.model import Aside, Block
@@ -88,7 +88,11 @@ def _cards(row: Row, unit: Unit, others: dict[str, Row]) -> list[Card]:
     if not row.tasks:
         return []
     measure, tasks = Measure.of(row), counted(row.tasks, "task")
-    merits = [f"{figures.merit_of(other)} for {name}" for name, other in others.items()]
+    merits = [
+        f"{figures.merit_of(other)} for {name}"
+        for name, other in others.items()
+        if measure.has_labels or name == "a single answer"  # The baseline agrees with itself.
+    ]
     meaning = f"The share of {tasks} that it gets right"
     if measure.scale:
         meaning = f"From {measure.scale.low:g} to {measure.scale.high:g}, over {tasks}"
@@ -115,7 +119,7 @@ def _multiples(by_name: dict[str, str | None]) -> list[str]:
 def _contenders(parts: Parts, decision: Decision, subject: Subject) -> Iterator[Block]:
     yield _terms(parts, decision)
     roles = {
-        "chosen" if decision.can_freeze else "leading": decision.chosen,
+        names.role(decision): decision.chosen,
         "cheaper, but unproven": decision.unproven,
         "clearly better": decision.best,
         "baseline": decision.baseline,
@@ -123,11 +127,11 @@ def _contenders(parts: Parts, decision: Decision, subject: Subject) -> Iterator[
     }
     rows = {one.policy: one.test for one in roles.values() if one}
     named = []
-    for policy in sorted(rows, key=lambda policy: policy != subject.policy):
+    for policy, row in rows.items():
         name = both([role for role, one in roles.items() if one and one.policy == policy])
         if policy != decision.single.policy or policy.arms:
             name += f": {in_words(policy)}"
-        named.append((starred(name, policy == subject.policy), rows[policy]))
+        named.append((starred(name, policy == subject.policy), row))
     yield figures.table_of(named, decision.cost_unit)
     yield Aside(" ".join(_small_print(parts, decision, subject, list(rows))))
     yield from _rival_of_the_baseline(parts, decision)
@@ -174,7 +178,8 @@ def _small_print(
     )
     if parts.tries:
         yield "That is why they may differ from those at the top of the page."
-    yield f"The {measure.name} on new tasks of the same kind is likely to lie in the 95% interval."
+    if measure.has_labels:
+        yield f"On new tasks like these, the {measure.name} is likely to lie in the 95% interval."
     if measure.scale:
         yield f"A point is a hundredth of the scale, or {measure.shown_gap(1)}."
     else:

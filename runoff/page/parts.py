@@ -51,7 +51,7 @@ class Tries:
     """A source that says only whether each try succeeded, as an agent's does, on all its tasks."""
 
     replay: Replay  # Of a single answer, with pass@n and pass^n at each n.
-    by_task: pl.DataFrame  # `task_id`, `arm`, `tries`, and how many were `right`.
+    by_task: pl.DataFrame  # `task_id`, `arm`, `tries`, how many were `right`, and their `ms`.
 
 
 @dataclass(frozen=True, kw_only=True)

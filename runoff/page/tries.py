@@ -43,11 +43,14 @@ def opening(parts: Parts, tries: Tries) -> Opening:
         costs = figures.Costs([one], unit)
         cards.append(Card(costs.header, costs.of(one), ["With one try at each, on average"]))
     terms = "A task is one job, and a try is one run at it. A label says whether the try succeeded."
-    if one.latency.p50_ms is None:
+    ours = tries.by_task.filter(arm=one.arms[0]) if one.arms else tries.by_task
+    times_ms = ours["ms"].explode()
+    if not times_ms.count():
         terms += f" {figures.NO_TIMES}"
     else:
-        slow = f"95% take at most {text.duration(one.latency.p95_ms)}"
-        cards.append(Card("Median time of a try", text.duration(one.latency.p50_ms), [slow]))
+        slow = f"95% take at most {text.duration(times_ms.quantile(0.95, 'linear'))}"
+        median = text.duration(times_ms.quantile(0.5, "linear"))
+        cards.append(Card("Median time of a try", median, [slow]))
         if parts.steps is None:
             terms += " The source has no times for tools, so it cannot say where the time went."
     if floor:

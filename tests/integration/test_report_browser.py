@@ -1,15 +1,15 @@
-"""The report in a real browser that has no network."""
+"""The report in real browsers that have no network."""
 
 import re
-import shutil
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import runoff
-from tests.report.sources import MARKUP, table
+from tests.integration.browsers import Chromium, Firefox
+from tests.report.sources import MARKUP, agent_with_tools, table
 
 pytestmark = pytest.mark.integration
 
@@ -44,54 +44,53 @@ FAULTY_TEXT = """() => {
   });
   return faults;
 }"""
-QUIET = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
+# Each chart that is not drawn, or is shrunk so far that its text is hard to read.
+FAULTY_CHARTS = """() => [...document.querySelectorAll('figure')].filter(figure => {
+  const drawing = [...figure.querySelectorAll('svg')].find(one => one.checkVisibility());
+  const box = drawing.getBoundingClientRect();
+  return box.height <= 50 || box.width <= 0.85 * drawing.getAttribute('width')
+    || !drawing.querySelector('.role-mark path') || drawing.innerHTML.includes('NaN');
+}).map(figure => figure.ariaLabel)"""
+UNNAMED_CELLS = """() => [...document.querySelectorAll('td:not(:first-child)')]
+  .filter(cell => !cell.dataset.name || getComputedStyle(cell, '::before').content == 'none')
+  .map(cell => cell.innerText)"""
 
 
 @pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "These tests need Chromium on PATH."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET.split())
+def browsers(tmp_path_factory):
+    with Chromium.started() as chromium, Firefox.started(tmp_path_factory.mktemp("fox")) as firefox:
+        yield [chromium, firefox]
+
+
+@pytest.fixture
+def chromium(browsers):
+    return browsers[0]
 
 
 @contextmanager
-def opened(browser, path, width, scheme="light", unfolded=True):
-    """The page, which by the end must have asked for nothing and logged nothing."""
-    viewport = {"width": width, "height": 800}
-    with browser.new_context(offline=True, viewport=viewport, color_scheme=scheme) as context:
-        page, events = context.new_page(), []
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", lambda error: events.append(str(error)))
-        page.on("request", lambda request: events.append(request.url))
-        page.goto(path.as_uri())
-        if unfolded:
-            page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+def opened(browser, path, width):
+    with browser.opened(path, width) as page:
+        page.evaluate("() => document.querySelectorAll('details').forEach(one => one.open = true)")
         yield page
-        assert events == [path.as_uri()]
+
+
+def each(page, selector, field="innerText"):
+    return page.evaluate(f"() => [...document.querySelectorAll('{selector}')].map(e => e.{field})")
 
 
 def check_layout(page, width):
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= width
     assert page.evaluate(FAULTY_TEXT) == []
-    for figure in page.locator("figure").all():
-        drawing = figure.locator("svg:visible")
-        box = drawing.bounding_box()
-        assert box["height"] > 50
-        assert box["width"] > 0.85 * int(drawing.get_attribute("width"))  # Its text is readable.
-        assert drawing.locator(".role-mark path:visible").count() >= 1
-        assert "NaN" not in drawing.inner_html()
+    assert page.evaluate(FAULTY_CHARTS) == []
+    if width == PHONE:
+        assert page.evaluate(UNNAMED_CELLS) == []
 
 
-def check_both_widths(browser, path, charts):
-    for width in (LAPTOP, PHONE):
+def check_both_widths(browsers, path, charts):
+    for browser, width in product(browsers, (LAPTOP, PHONE)):
         with opened(browser, path, width) as page:
             check_layout(page, width)
-            sections = page.locator("section:has(figure)").all()
-            assert " ".join(section.get_attribute("id") for section in sections) == charts
+            assert " ".join(each(page, "section:has(figure)", "id")) == charts
 
 
 @pytest.fixture(scope="module")
@@ -101,68 +100,95 @@ def real_page(tmp_path_factory):
     return path
 
 
-def test_markup_and_long_names_stay_text_and_fit(browser, tmp_path, prices):
+def test_markup_and_long_names_stay_text_and_fit(browsers, tmp_path, prices):
     path = tmp_path / "report.html"
     pool = table(tmp_path / "pool.csv", size=8, text=MARKUP, arms=2)
     runoff.report(pool, path, prices=prices, include_content=True)
-    check_both_widths(browser, path, "ladder arms by-n by-cost by-wait by-deadline verifier money")
+    check_both_widths(browsers, path, "ladder arms by-n by-cost by-wait by-deadline verifier money")
     runoff.report(table(pool, text=MARKUP), path, prices=prices, include_content=True)
-    with opened(browser, path, LAPTOP) as page:
-        assert page.title() == "pool.csv · Runoff report"
-        assert page.locator("script, img").count() == 0
-        task = page.locator("details.task").first
-        assert task.locator("summary b").inner_text().endswith(MARKUP)
-        assert task.locator(".picked .answer").inner_text() == f"wrong{MARKUP}"
-        assert task.locator(".time i:visible").count() >= 1
+    for browser in browsers:
+        with opened(browser, path, LAPTOP) as page:
+            assert page.evaluate("() => document.title") == "pool.csv · Runoff report"
+            assert each(page, "script, img") == []
+            assert each(page, ".task summary b")[0].endswith(MARKUP)
+            assert each(page, ".task .picked .answer")[0] == f"wrong{MARKUP}"
+            assert each(page, ".task .time i", "offsetWidth")[0] >= 2
 
 
-def test_a_real_model_s_run_fits(browser, real_page):
-    check_both_widths(browser, real_page, "ladder by-n by-cost by-wait by-deadline verifier money")
+def test_a_real_model_s_run_fits(browsers, real_page):
+    check_both_widths(browsers, real_page, "ladder by-n by-cost by-wait by-deadline verifier money")
 
 
-def test_the_demo_and_a_judge_s_check_fit(browser, python, tmp_path):
+def test_the_demo_and_a_judge_s_check_fit(browsers, python, tmp_path):
     assert python("-m", "runoff", "demo", "--output-dir", "demo").code == 0
     assert python("-m", "runoff", "judge", "demo", "--output-dir", "check").code == 0
     runoff.report([tmp_path / "demo", tmp_path / "check"], path := tmp_path / "report.html")
-    for width in (LAPTOP, PHONE):
+    for browser, width in product(browsers, (LAPTOP, PHONE)):
         with opened(browser, path, width) as page:
             check_layout(page, width)
-            assert page.locator("#judge table").count() >= 4
+            assert len(each(page, "#judge table")) >= 4
 
 
-def test_a_vote_and_a_cascade_on_public_pools_fit(browser, shared, tmp_path):
+def test_a_vote_and_a_cascade_on_public_pools_fit(browsers, shared, tmp_path):
     pools, path = shared / "data/pools", tmp_path / "report.html"
     runoff.report(pools / "gpqa-gpt-oss-20b.csv", path)
-    check_both_widths(browser, path, "ladder by-n by-cost by-wait")
+    check_both_widths(browsers, path, "ladder by-n by-cost by-wait")
     prices = pools / "gsm8k-six-models.prices.json"
     found = runoff.report(pools / "gsm8k-six-models.csv", path, prices=prices, tolerance=2)
     assert found.decision.policy.then is not None
-    check_both_widths(browser, path, "ladder arms by-wait money")
+    check_both_widths(browsers, path, "ladder arms by-wait money")
 
 
-def test_the_check_of_text_finds_what_is_cut_or_covered(browser, real_page):
-    with opened(browser, real_page, PHONE) as page:
-        page.add_style_tag(content="h1 { white-space: nowrap } .cards span { margin-top: -1em }")
-        assert {fault.split(":")[0] for fault in page.evaluate(FAULTY_TEXT)} == {
-            "outside",
-            "overlap",
-        }
+@pytest.mark.parametrize(
+    ("name", "options", "charts"),
+    [
+        ("gpqa-four-models", {}, "ladder arms by-n by-cost by-wait money"),
+        ("terminal-bench-deepseek", {}, "by-n by-cost by-deadline"),
+        ("hanna-stories", {"quality_scale": "1..5"}, "ladder by-n by-cost verifier"),
+    ],
+)
+def test_several_arms_an_agent_and_ratings_fit(browsers, shared, tmp_path, name, options, charts):
+    runoff.report(shared / f"data/pools/{name}.csv", path := tmp_path / "report.html", **options)
+    check_both_widths(browsers, path, charts)
 
 
-def test_dark_mode_has_light_text_in_the_charts_too(browser, real_page):
+def test_a_pool_without_labels_and_an_agents_tools_fit(browsers, tmp_path):
+    path = tmp_path / "report.html"
+    runoff.report(table(tmp_path / "pool.csv", tasks=90, without=["correct"]), path)
+    check_both_widths(browsers, path, "ladder by-n by-cost by-wait")
+    runoff.report(agent_with_tools(tmp_path), path)
+    for browser in browsers:
+        with opened(browser, path, PHONE) as page:
+            check_layout(page, PHONE)
+            assert "search" in each(page, "#steps table")[0]
+
+
+def test_the_checks_find_what_is_cut_covered_or_shrunk(browsers, real_page, tmp_path):
+    faults = "h1 { white-space: nowrap } .cards span { margin-top: -1em } svg { width: 99px }"
+    path = tmp_path / "faulty.html"
+    path.write_bytes(real_page.read_bytes().replace(b"</style>", f"{faults}</style>".encode()))
+    for browser in browsers:
+        with opened(browser, path, PHONE) as page:
+            kinds = {fault.split(":")[0] for fault in page.evaluate(FAULTY_TEXT)}
+            assert kinds == {"outside", "overlap"}
+            assert page.evaluate(FAULTY_CHARTS) == each(page, "figure", "ariaLabel")
+
+
+def test_dark_mode_has_light_text_in_the_charts_too(chromium, real_page):
     def brightness(locator, style):
         colour = locator.first.evaluate(f"part => getComputedStyle(part).{style}")
         return sum(map(int, re.findall(r"\d+", colour)[:3])) / 3
 
-    with opened(browser, real_page, LAPTOP, "dark") as page:
+    with opened(chromium, real_page, LAPTOP) as page:
+        page.emulate_media(color_scheme="dark")
         assert brightness(page.locator("body"), "backgroundColor") < 40
         assert brightness(page.locator("h1"), "color") > 200
         for label in page.locator("svg text:visible").all()[::7]:
             assert brightness(label, "fill") > 150
 
 
-def test_print_shows_what_is_folded_away(browser, real_page):
-    with opened(browser, real_page, LAPTOP, unfolded=False) as page:
+def test_print_shows_what_is_folded_away(chromium, real_page):
+    with chromium.opened(real_page, LAPTOP) as page:
         hidden = (
             "[...document.querySelectorAll('td, pre')].filter(e => !e.checkVisibility()).length"
         )
@@ -171,9 +197,9 @@ def test_print_shows_what_is_folded_away(browser, real_page):
         assert page.evaluate(hidden) == 0
 
 
-def test_a_hundred_thousand_tasks_stay_under_a_megabyte(browser, tmp_path):
+def test_a_hundred_thousand_tasks_stay_under_a_megabyte(chromium, tmp_path):
     runoff.report(table(tmp_path / "pool.csv", tasks=100_000), path := tmp_path / "report.html")
     assert path.stat().st_size < 1_000_000
-    with opened(browser, path, LAPTOP) as page:
+    with opened(chromium, path, LAPTOP) as page:
         check_layout(page, LAPTOP)
         assert "100,000 tasks" in page.locator(".source").inner_text()

@@ -1,4 +1,5 @@
 import html
+import re
 
 import polars as pl
 import pytest
@@ -7,10 +8,9 @@ from hypothesis import strategies as st
 
 import runoff
 from runoff import charts
-from runoff.charts.style import MARKS
 from runoff.page import markup
 from runoff_replay.trials.curves import frontier
-from tests.report.sources import MARKUP, Page, table, write
+from tests.report.sources import MARKUP, Page, rated, table, write
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +27,13 @@ def points(chart):
     """The chart's data, once it has passed Vega-Lite's schema."""
     (values,) = chart.to_dict()["datasets"].values()
     return pl.DataFrame(values, infer_schema_length=None)
+
+
+def styles(chart, channel):
+    """The colour or the shape of each name in the legend."""
+    layers = [layer["encoding"] for layer in chart.to_dict()["layer"]]
+    scale = next(layer[channel]["scale"] for layer in layers if channel in layer)
+    return dict(zip(scale["domain"], scale["range"], strict=True))
 
 
 def svg(chart):
@@ -92,10 +99,54 @@ def test_scores_spending_and_timelines_cover_their_sources(recording, replay):
 
 
 def test_a_rule_has_one_colour_whatever_else_is_drawn(recording, replay):
-    alone = svg(charts.accuracy_by_n(runoff.replay(recording, policy="vote")))
-    vote, proxy = MARKS["vote"][0], MARKS["proxy"][0]
-    assert vote in alone
-    assert proxy not in alone
+    alone = charts.accuracy_overlay(runoff.replay(recording, policy="vote"))
+    among = styles(charts.accuracy_overlay(replay), "color")
+    assert styles(alone, "color")["majority vote"] == among["majority vote"]
+    assert (
+        styles(charts.accuracy_by_cost(replay), "color")["majority vote"] == among["majority vote"]
+    )
+    assert len(set(among.values())) == len(among)
+
+
+def test_no_two_families_or_arms_share_a_mark(tmp_path):
+    pool = table(tmp_path / "pool.csv", size=8, arms=2)
+    cascade = "lead_vote:n=2,margin=2,arms=m0 then first:n=1,arms=m1"
+    rules = ["first", "vote", "proxy", "weighted_vote", "lead_vote", "adaptive_vote", cascade]
+    chart = charts.accuracy_by_cost(runoff.replay(pool, policy=rules))
+    shapes, colours = styles(chart, "shape"), styles(chart, "color")
+    assert len(set(shapes.values())) == len(rules)
+    assert "cascade" in shapes
+    assert colours.keys() == {"m0", "m1", "several arms"}
+    assert len(set(colours.values())) == 3
+
+
+def test_every_rung_of_a_ladder_is_drawn(tmp_path):
+    rows = [
+        {"task_id": task, "answer": answer, "correct": answer == "a", "output_tokens": 9}
+        for task in range(100)
+        for answer in "aaaaaaaabcdefghi"
+    ]
+    decision = runoff.decide(write(tmp_path / "pool.csv", rows))
+    assert any(rung.passed is None and rung.points < -20 for rung in decision.ladder)
+    assert points(charts.ladder(decision))["points"].to_list() == [
+        r.points for r in decision.ladder
+    ]
+
+
+def test_ratings_are_drawn_on_their_own_scale(tmp_path):
+    replay = runoff.replay(rated(tmp_path / "pool.csv"), quality_scale="1..5", pools="all")
+    chart, rows = charts.accuracy_overlay(replay), replay.rows.filter(policy="proxy")
+    for series, column in [("best-of-n by judge", "mean"), ("best available", "best_available")]:
+        drawn = points(chart).filter(series=series)["correct"]
+        assert drawn.to_list() == pytest.approx(rows[f"{column}_quality"].to_list(), abs=0.001)
+    assert "Mean quality" in svg(chart)
+    assert not re.search(r"Accuracy|\d%<", svg(chart))
+
+
+def test_the_pass_rates_are_the_replays(replay):
+    drawn, rows = points(charts.pass_rates(replay)), replay.rows.unique("n").sort("n")
+    for series, column in [("pass@n", "pass_at_n_pct"), ("pass^n", "pass_all_n_pct")]:
+        assert drawn.filter(series=series)["n", "correct"].rows() == rows["n", column].rows()
 
 
 def test_any_name_can_be_drawn(tmp_path):
@@ -110,7 +161,7 @@ def test_any_name_can_be_drawn(tmp_path):
 def test_a_chart_without_data_is_refused(recording, tmp_path):
     with pytest.raises(runoff.InputError, match="no rows"):
         charts.accuracy_by_deadline(runoff.replay(recording))
-    with pytest.raises(runoff.InputError, match="no candidates for a task q99"):
+    with pytest.raises(runoff.InputError, match="no task q99"):
         charts.timeline(recording, "q99")
     unscored = write(tmp_path / "pool.csv", [{"task_id": "q", "answer": "a", "correct": 1}])
     with pytest.raises(runoff.InputError, match="holds no scores"):

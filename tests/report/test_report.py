@@ -7,26 +7,9 @@ import anyio
 import pytest
 
 import runoff
-from runoff.page import document
 from runoff.views import text
 from tests.report.sources import CHARTED, MARKUP, STEPS, Page, table, write
 from tests.traces import samples
-
-
-@pytest.fixture
-def undrawn(monkeypatch):
-    """Drawing takes most of a page's time, so tests of its words leave it out."""
-    monkeypatch.setattr(document, "_drawn", lambda *_: {})
-
-
-@pytest.fixture
-def page(cli, tmp_path):
-    def make(*arguments):
-        done = cli("report", *arguments, "--output", "page.html")
-        assert done.code == 0, done.err
-        return Page((tmp_path / "page.html").read_text(encoding="utf-8"))
-
-    return make
 
 
 def test_a_full_source_has_every_section_and_markup_in_it_stays_text(page, tmp_path, prices):
@@ -148,7 +131,7 @@ class TestWords:
         [
             (["latency_ms"], ["by-deadline"]),
             (["score_judge"], ["verifier"]),
-            (["correct"], [*CHARTED[1:], "missed", "verifier"]),
+            (["correct"], ["by-deadline", "missed", "verifier"]),
         ],
     )
     def test_a_section_without_data_is_left_out(self, page, tmp_path, without, gone):
@@ -159,13 +142,14 @@ class TestWords:
         self, page, tmp_path
     ):
         sections = page(table(tmp_path / "pool.csv", tasks=90, without=["correct"])).sections
-        assert "Agrees with the baseline" in sections["decision"]
+        assert "on which it answers like the baseline" in sections["decision"]
+        assert {"ladder", "by-n", "by-cost"} <= sections.keys()
         assert not re.search("[Aa]ccura|% right", " ".join(sections.values()))
 
     def test_the_top_of_the_page_says_why_there_is_no_decision(self, page, tmp_path):
         bare = table(tmp_path / "pool.csv", without=["correct", "answer", "score_judge"])
         unlabelled = page(bare).sections
-        assert "No decision. pool.csv: has no labels" in unlabelled["summary"]
+        assert "No decision. The source has no labels" in unlabelled["summary"]
         assert str(tmp_path) not in "".join(unlabelled.values())
         single = page(table(tmp_path / "one.csv", tasks=1)).sections
         assert "has a single task" in single["summary"]
@@ -177,7 +161,7 @@ class TestWords:
         ]
         assert "Picked wrong, not right. Right answers: 1 of 40." in missed
         assert "highest judge" in missed or "In the vote" in missed
-        assert "c39right ✓ right" in missed
+        assert "c39right✓ right" in missed
         assert "picked" in missed
         assert "more answers" in missed
 
