@@ -25,6 +25,7 @@ from benchmarks import (
     serving,
     small_tables,
     soak,
+    traffic,
 )
 
 ON_REAL_DATA = {
@@ -43,6 +44,7 @@ ON_MADE_UP_DATA = {
     "soak": soak.soak,
     "recording": recording.against_peers,
     "watching": recording.watching,
+    "traffic": traffic.traffic,
     "tables": small_tables.small_tables,
     "scaling": scaling.by_size,
     "shapes": scaling.by_shape,
