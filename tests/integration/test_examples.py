@@ -1,5 +1,7 @@
 """The examples, against llama.cpp and SmolLM2."""
 
+import sys
+
 import pytest
 
 import runoff
@@ -51,6 +53,21 @@ def test_a_wrapped_script_matches_the_servers_counters(model_server, cli, python
     assert done.code == 0, done.err
     totals = cli("account", "run", "--json").json["totals"]
     assert (totals["call_count"], totals["unknown_usage_calls"]) == (12, 0)
+    assert Counters.of_ledger(totals) == model_server.counters() - before
+
+
+def test_an_unchanged_script_matches_the_servers_counters(model_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", model_server.base_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    tasks, before = first_tasks(tmp_path, 3), model_server.counters()
+
+    command = [sys.executable, HERE.parent / "plain_eval.py", tasks]
+    recorded = runoff.record_program(command, tasks, output_dir=tmp_path / "run")
+
+    assert recorded.exit_code == 0
+    found = "24 requests: 3 tasks x 4 candidates, each with one verification."
+    assert found in [finding.message for finding in recorded.findings]
+    totals = runoff.account(recorded.folder).to_dict()["totals"]
     assert Counters.of_ledger(totals) == model_server.counters() - before
 
 

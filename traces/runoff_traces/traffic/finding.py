@@ -34,7 +34,7 @@ def find_tasks(
     tasks: Sequence[KnownTask] = (),
     verifier_models: Sequence[str] = (),
 ) -> Found:
-    """The structure of some requests, given in any order. docs/record.md has the rules.
+    """The structure of some requests, given in any order. docs/traffic.md has the rules.
 
     Raises InputError if no request, or every request, goes to one of `verifier_models`.
     """
