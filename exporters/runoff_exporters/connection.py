@@ -193,6 +193,8 @@ def _take_log(record: logging.LogRecord) -> bool:
     """A filter that keeps our own exports out of the program's log, and notes gRPC's status."""
     if (connection := _exporting.get()) is None:
         return True
+    if connection.refusal and connection.refusal.retry_in_s is None:
+        return False  # The exporter also retries a request that is too large, and may time out.
     grpc, values = sys.modules.get("grpc"), tuple(record.args or ())
     for code in values:
         if grpc and isinstance(code, grpc.StatusCode):

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import pytest
@@ -33,11 +34,10 @@ def figures(source, **options):
 
 
 def graded_as_advised(cli, source):
-    refusal = cli("replay", source)
-    assert refusal.code == 2
-    command = shlex.split(refusal.err.split("`")[-2])
-    assert command[:2] == ["runoff", "grade"]
-    assert cli(*command[1:]).code == 0
+    replayed = cli("replay", source)
+    (advice,) = re.findall(r"`runoff (grade [^`]+)`", replayed.out + replayed.err)
+    command = shlex.split(advice)
+    assert cli(*command).code == 0
     return command[-1]
 
 
@@ -64,7 +64,7 @@ def test_a_gold_answer_is_the_reference_and_never_votes(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["search-and-learn completions", "lm-evaluation-harness samples"])
-def test_the_error_for_no_labels_gives_a_command_that_makes_them(tmp_path, cli, name):
+def test_replay_without_labels_gives_a_command_that_makes_them(tmp_path, cli, name):
     graded = graded_as_advised(cli, written(tmp_path, name))
     assert figures(tmp_path / graded, n=2)["first", 2]["pass_at_n_pct"] >= 50
 
