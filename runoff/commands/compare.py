@@ -14,7 +14,7 @@ _SIDE = "A run, a policy file, or a policy such as vote:n=8."
 
 def compare(
     a: Annotated[str, Argument(metavar="A", help=_SIDE)],
-    others: Annotated[list[str], Argument(metavar="B...", help="The same, each held against A.")],
+    others: Annotated[list[str], Argument(metavar="B", help="The same, each held against A.")],
     saving: Saving,
     **options: Unpack[CompareOptions],
 ) -> None:

@@ -18,7 +18,7 @@ _flags: Final[dict[str, str]] = {}  # Of every command, since a message may be a
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="SOURCE...",
+        metavar="SOURCE",
         show_default=False,
         help="Run folders, traces, candidate tables, or the results of other eval tools.",
     ),

@@ -13,7 +13,7 @@ from runoff.options.record import ProgramOptions
 
 def record(
     command: Annotated[
-        list[str], Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+        list[str], Argument(metavar="-- COMMAND", help="The program and its arguments.")
     ],
     *,
     tasks: Annotated[

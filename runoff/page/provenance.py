@@ -62,7 +62,7 @@ def _limits(decision: Decision) -> Iterator[Fact]:
     goal = decision.goal
     yield "Tolerance", amount(decision, goal.tolerance)
     if goal.max_n is not None:
-        yield "Most answers from one model", text.count(goal.max_n)
+        yield "Most answers for the baseline", text.count(goal.max_n)
     if goal.max_cost_per_task is not None:
         unit = "dollars" if decision.cost_unit == "usd" else decision.cost_unit
         yield "Most that a task may cost", f"{goal.max_cost_per_task:,f} {unit}"

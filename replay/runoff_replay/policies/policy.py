@@ -137,7 +137,11 @@ class Policy(Schedule):
 
     def filled_in(self, words: str) -> str:
         """Some of its rule's words, with its own settings in place of their names."""
-        score = "log probability" if self.score == "logprob" else self.score or "score"
+        score = self.score or "score"
+        if score == "logprob":
+            score = "log probability"
+        elif "score" not in score:
+            score += " score"
         return words.format(**self.parameters, score=score, n=f"{self.n:,}")
 
     def follows(self, *rules: Rule) -> bool:

@@ -210,7 +210,7 @@ FASTEST: Final = Rule(
     eager=True,
     needs_times=True,
     fewest=lambda finishers: finishers + 1,
-    says="take a vote of the first {finishers} to finish",
+    says="keep the most common answer among the fastest {finishers}",
     words=Words(family="fastest to finish", asks=_ask_for_the_first),
     explain=explain_vote,
 )
