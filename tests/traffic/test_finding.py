@@ -194,3 +194,22 @@ def test_tasks_with_one_input_are_told_apart_by_their_other_columns_or_not_at_al
 def test_an_only_model_cannot_be_the_verifier():
     with pytest.raises(InputError, match="leaves no candidates"):
         Traffic().sample_all("Ho").found((), ["small"])
+
+
+def test_replies_that_differ_only_in_spacing_each_keep_a_verification():
+    traffic = Traffic().sample_all("It is 4", "It is 4\n", "It is  4", "It is 5")
+    traffic.judge_all("Question: {q}\nReply: {a}\nRate it.").found(TASKS)
+
+    assert traffic.summary.endswith("3 tasks x 4 candidates, each with one verification.")
+    assert traffic.codes == []
+
+
+def test_two_judges_with_one_prompt_each_verify_every_equal_reply():
+    traffic = Traffic().sample_all("It is 4", "It is 4", "It is 5")
+    for one, judge in itertools.product(list(traffic), ("strict", "kind")):
+        asked = f"Question: {one.messages[0].text}\nReply: {one.replies[0].text}\nRate it."
+        traffic.send(asked, "7", model=judge)
+
+    for candidate in traffic.found(TASKS):
+        judged = {step.verifier: len(step.turns) for step in candidate.verifications}
+        assert judged == {"strict": 1, "kind": 1}

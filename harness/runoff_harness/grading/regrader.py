@@ -128,7 +128,7 @@ class Regrader:
             self._how = self._how or method.vote_key
         grade = setup.own_grade or method.grade
         self._grader = Grader(grade, self.privacy, Log(), self.scale) if grade else None
-        self._checks = EarlyChecks({}, grading_advice="Grade it again in another way.")
+        self._checks = EarlyChecks({}, grading_advice="`runoff grade` can find the answers again.")
         self._unreferenced: list[str] = []
         self._extract_failures = 0
         self._first_failure = ""

@@ -84,7 +84,7 @@ def _cut_off(counts: Counts) -> Finding | None:
     why = ", and ".join(f"{n:,} {causes[reason]}" for reason, n in counts.cut_off.most_common())
     fix = None
     if counts.cut_off[FinishReason.LENGTH]:
-        fix = "Raise `max_tokens`, which a reasoning model's thinking uses up too."
+        fix = "Raise the token limit (`max_tokens`), which a model's thinking uses up too."
     make = blocking if count > _MOST * counts.candidates else warning
     said = f"The reply was cut off for {_share(count, counts)}: {why}."
     return make("cut_off", f"{said} Such a reply is paid for, and has no answer.", count, fix=fix)

@@ -14,7 +14,7 @@ from runoff_traces.traffic.roles import Roles, Verifying, nearly_all
 from runoff_traces.traffic.trials import Trial
 
 _GIVE_TASKS: Final = "Give the task file to `runoff grade` with `tasks`."
-_LEFT_OUT: Final = "They are in the ledger, and in no policy."
+_LEFT_OUT: Final = "Such a request is in the ledger, and in no policy."
 _NAME_VERIFIER: Final = "name it to `runoff grade` with `verifier_model`."
 
 
@@ -161,7 +161,7 @@ def about_roles(roles: Roles, *, knows_tasks: bool) -> Iterator[Finding]:
 
 
 def about_scores(verifying: Sequence[Verifying], candidates: Sequence[Trial]) -> Iterator[Finding]:
-    pairs = [pair for one in verifying for pair in one.pairs()]
+    pairs = [pair for one in verifying for pair in one.pairs]
     if unscored := [one for one, _ in pairs if one.reply and score_of(one.reply) is None]:
         yield warning(
             "verifications_without_score",

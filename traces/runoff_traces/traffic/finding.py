@@ -122,7 +122,7 @@ class _Writer:
         self._judged: _Judged = defaultdict(lambda: defaultdict(list))
         names = verifier_names(roles.verifying)
         for one in roles.verifying:
-            for verification, candidate in one.pairs():
+            for verification, candidate in one.pairs:
                 self._judged[candidate][names[one, verification.first.model]].append(verification)
 
     def task(self, task_id: str, pool: Sequence[Prompt], known: KnownTask | None) -> FoundTask:

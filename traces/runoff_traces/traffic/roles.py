@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -24,15 +24,7 @@ class Verifying:
     prompt: Prompt
     reading: Reading
     candidates: list[Trial]  # In the order in which they ended.
-
-    def pairs(self) -> Iterator[tuple[Trial, Trial]]:
-        """Each verification with a candidate. Equal replies take the equal requests in turn."""
-        taken = 0
-        for trial in self.prompt.trials:
-            waiting = self.candidates[taken % len(self.candidates)]
-            if waiting.last.end_ns <= trial.first.start_ns and not trial.is_further_choice:
-                taken += 1
-            yield trial, self.candidates[max(taken - 1, 0) % len(self.candidates)]
+    pairs: list[tuple[Trial, Trial]] = field(default_factory=list)  # Each verification, and whose.
 
 
 @dataclass(slots=True)
@@ -72,6 +64,7 @@ def roles_of(prompts: Sequence[Prompt], tasks: Sequence[KnownTask]) -> Roles:
         _set_suspects_aside(roles, replies)
         replies.count_only({one: one for one in roles.generating})
     _keep_to_candidates(roles, replies)
+    _pair(roles.verifying)
     return roles
 
 
@@ -292,3 +285,15 @@ def _keep_to_candidates(roles: Roles, replies: Replies) -> None:
         else:
             roles.unclear.append(one.prompt)
     roles.verifying = kept
+
+
+def _pair(verifying: Sequence[Verifying]) -> None:
+    """Equal replies take a model's equal requests in turn. Spacing makes no difference."""
+    taken: Counter[tuple[str | None, str]] = Counter()
+    asked = [(trial, one) for one in verifying for trial in one.prompt.trials]
+    for trial, one in sorted(asked, key=lambda pair: pair[0].first.start_ns):
+        request, count = (trial.first.model, one.prompt.text), len(one.candidates)
+        waiting = one.candidates[taken[request] % count]
+        if waiting.last.end_ns <= trial.first.start_ns and not trial.is_further_choice:
+            taken[request] += 1
+        one.pairs.append((trial, one.candidates[max(taken[request] - 1, 0) % count]))
