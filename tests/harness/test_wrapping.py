@@ -335,10 +335,62 @@ def test_labels_may_come_after_their_task(folder):
     assert runoff.load(folder).labels["correct"].to_list() == [True, False]
 
 
+def answer_in_another_block(task_id, candidate, text="A", **options):
+    with runoff.task(task_id, **options):
+        answer(candidate, text)
+
+
+@pytest.mark.parametrize("candidates", [(0, 1, 2), (2, 0, 1), ("x", "y", "z")])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_task_that_is_opened_for_each_candidate_is_one_task(folder, candidates, threads):
+    texts = dict(zip(candidates, "ABB", strict=True))
+
+    def sample(task_id, candidate):
+        with suppress(AssertionError), runoff.task(task_id, input=f"Why {task_id}?"):
+            answer(candidate, texts[candidate])
+            runoff.label(candidate, texts[candidate] == "B")
+            assert texts[candidate] == "B"
+
+    with runoff.record(folder), ThreadPoolExecutor(threads) as pool:
+        for done in [pool.submit(sample, q, c) for c in candidates for q in ("q1", "q2")]:
+            done.result()
+
+    ledger = runoff.account(folder)
+    assert (ledger.complete, ledger.tasks.height, ledger.totals.call_count) == (True, 2, 6)
+    (row,) = runoff.replay(folder, policy="vote:n=3").to_dict()["rows"]
+    assert (row["tasks"], row["correct"], row["latency_source"]) == (2, 2, "extrapolated")
+
+
+def test_a_later_block_may_verify_pick_and_label_and_its_wait_is_no_latency(folder):
+    with runoff.record(folder):
+        answer_in_another_block("q1", 0, "A", input="Why?", split="test")
+        time.sleep(0.2)
+        answer_in_another_block("q1", 1, "B")
+        with runoff.task("q1"):
+            runoff.pick(1)
+        with runoff.task("q1"):
+            for candidate in (0, 1):
+                with runoff.verification(candidate) as call:
+                    call.no_model()
+                    call.score(candidate)
+                runoff.label(candidate, candidate == 1)
+
+    shown = runoff.show(folder, "q1")
+    assert (shown.input, shown.split, shown.recorded_pick) == ("Why?", "test", "1")
+    assert [(one.scores, one.correct) for one in shown.candidates] == [
+        ({"score": 0}, False),
+        ({"score": 1}, True),
+    ]
+    recording = runoff.load(folder)
+    busy_ms = (recording.calls["end_ms"] - recording.calls["start_ms"]).sum()
+    (row,) = runoff.replay(recording, policy="proxy:n=2").records
+    assert row.latency.p95_ms < busy_ms + 100
+
+
 @pytest.mark.parametrize(
     ("misuse", "cause"),
     [
-        (lambda: runoff.task("q1").__enter__(), "repeated"),
+        (lambda: answer_in_another_block("q1", 0), "candidate 0 in another runoff.task"),
         (lambda: runoff.task("").__enter__(), "id must be"),
         (lambda: runoff.task("q2", split="train").__enter__(), "calibration or test"),
         (lambda: answer(-1), "out of range"),

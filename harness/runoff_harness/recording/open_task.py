@@ -35,10 +35,14 @@ class OpenTask(TaskSpan):
 
     wraps = True
 
-    def __init__(self, recorder: Recorder, task: Task) -> None:
+    def __init__(self, recorder: Recorder, task: Task, generations: dict[str, Step]) -> None:
+        """`generations` are by candidate id, and are shared by all the blocks of one task."""
         super().__init__(recorder, task)
-        self._generations: dict[str, Step] = {}  # By candidate id.
-        self._indexes: set[int] = set()
+        self._generations = generations
+        self._launched: set[str] = set()  # The candidates of this block.
+        self._indexes = {step.index for step in generations.values()}
+        if generations and task.input is None:
+            self.question = None  # An earlier block may have given it.
         self._tries: Counter[tuple[Role, str, str | None]] = Counter()
         self._generating = 0
 
@@ -108,6 +112,12 @@ class OpenTask(TaskSpan):
             self._indexes.add(index)
             arm = None if arm is None else identifier(arm, "An arm")
             self._generations[name] = Step(Role.GENERATION, index, name, arm=arm, number=number)
+            self._launched.add(name)
+        elif name not in self._launched:
+            raise InputError(
+                f"task {self.task.id} had a candidate {name} in another runoff.task() block. Give "
+                "each candidate its own number, and each task its own id."
+            )
         return self._generations[name]
 
 

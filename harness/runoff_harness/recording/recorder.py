@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from runoff_harness.recording.failures import first_leaf
 from runoff_harness.recording.lag import LagMeter
+from runoff_harness.recording.step import Step
 from runoff_harness.recording.tracing import Tracing
 from runoff_harness.recording.writer import Writer
 from runoff_harness.redaction import Privacy
@@ -43,6 +44,7 @@ class Recorder:
         self.failing: tuple[str, ...] = ()
         self.closed = False
         self.task_ids: set[str] = set()  # Those that were claimed.
+        self.generations: dict[str, dict[str, Step]] = {}  # Of wrapped tasks, which may reopen.
         self.repeats = Repeats()
         # One reading of the wall clock, so that a later step in it changes no duration.
         self.start_ns = time.time_ns()
@@ -59,10 +61,7 @@ class Recorder:
         """The id under which to record a task. Raises InputError if it was used before."""
         with self.lock:
             if task_id in self.task_ids:
-                raise InputError(
-                    f"task {task_id} is repeated. Generate and verify in one runoff.task() block, "
-                    "and give each task its own id."
-                )
+                raise InputError(f"task {task_id} is repeated. Give each task its own id.")
             self.task_ids.add(task_id)
         return task_id
 

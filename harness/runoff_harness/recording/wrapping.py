@@ -78,13 +78,23 @@ def new_task(given: Task) -> Iterator[tuple[Recorder, Task] | None]:
         yield None
         return
     with current.source.lease() as recorder:
-        yield recorder, _claimed(recorder, given)
+        yield recorder, _claimed(recorder, checked_task(given))
 
 
-def _claimed(recorder: Recorder, given: Task) -> Task:
-    checked = checked_task(given)
+def _claimed(recorder: Recorder, checked: Task) -> Task:
     task_id = recorder.claim(checked.id)
     return checked if task_id == checked.id else replace(checked, id=task_id)
+
+
+def _opened(recorder: Recorder, given: Task, *, may_reopen: bool) -> OpenTask:
+    """In a run, a repeated id goes on with its task. In a service, it is another request."""
+    checked = checked_task(given)
+    with recorder.lock:
+        if checked.id in recorder.generations:
+            return OpenTask(recorder, checked, recorder.generations[checked.id])
+        checked = _claimed(recorder, checked)
+        generations = recorder.generations.setdefault(checked.id, {}) if may_reopen else {}
+        return OpenTask(recorder, checked, generations)
 
 
 @contextmanager
@@ -99,20 +109,20 @@ def task(
     """One question, and one trace. Its clock starts here.
 
     Args:
-        id: The task's name, which no other task of the run has.
+        id: The task's name. Open it again to add candidates, scores or labels to that task.
         split: "calibration" or "test", if you choose which tasks a decision is tested on.
         group: A name that tasks share if they are not independent, such as variants of a question.
         input: The question. It is kept in the run's private file, for rescoring.
         metadata: The task's other columns, which are kept with its input.
 
     Raises:
-        InputError: Outside `runoff.record`, and for an id that the run has had already.
+        InputError: Outside `runoff.record`, or if the task is malformed.
     """
     current = _recording_for("task")
     given = Task(id, input, metadata or {}, split, group)  # type: ignore[arg-type]
     notice_libraries()
     with current.source.lease() as recorder:
-        span = OpenTask(recorder, _claimed(recorder, given))
+        span = _opened(recorder, given, may_reopen=bool(current.unclaimed))
         if input is not None and (first_id := recorder.repeats.note(span.task)):
             span.attributes[REPEATS] = first_id
         span.outside = current.unclaimed

@@ -138,8 +138,11 @@ def _tasks(
         .group_by("task_id")
         .agg(
             pl.col("split", "group", "repeats", "metadata").drop_nulls().last(),
-            pl.col("trace", "fan_out", "policy", "pick").last(),
-            pl.col("served_candidates", "baseline_pick").last(),
+            pl.col("trace", "fan_out", "policy", "served_candidates", "baseline_pick").last(),
+            # A policy picks again when it is resumed. Wrapped code picks in any one of its blocks.
+            pick=pl.when(pl.col("policy").count() > 0)
+            .then(pl.col("pick").last())
+            .otherwise(pl.col("pick").drop_nulls().last()),
             start_unix_ns=pl.col("start_ns").min(),
             end_ns=pl.when(pl.col("end_ns").is_not_null().all()).then(pl.col("end_ns").max()),
             loop_lag_ms=pl.col("loop_lag_ns").max() / _NS_PER_MS,
