@@ -4,13 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+import polars as pl
+
 from runoff.api.load import Source, load
 from runoff.options.account import AccountOptions
-from runoff.options.declare import only, with_options
+from runoff.options.declare import File, only, with_options
 from runoff.options.load import LoadOptions
 from runoff_accounting.ledger import Ledger, ledger
+from runoff_accounting.steps import BY_STEP
 from runoff_accounting.tariffs import tariff_of
 from runoff_traces.base.files import sha256
+from runoff_traces.tables.schema import Recording
 
 __all__ = ["Ledger", "account"]
 
@@ -52,3 +56,12 @@ def account(source: Source, **options: Unpack[AccountOptions]) -> Ledger:
         policies=table.rows,
         findings=(*result.findings, *table.findings),
     )
+
+
+def steps_with_tools(recording: Recording, prices: File | None) -> pl.DataFrame | None:
+    """The time of each model and each tool, where any tool was called."""
+    calls = recording.calls
+    if not (calls["tool_spans"].count() or calls["tools_called"].count()):
+        return None
+    steps = account(recording, prices=prices, by=BY_STEP).by_value
+    return steps if "kind" in steps and steps["summed_ms"].count() else None

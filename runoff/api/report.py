@@ -8,7 +8,7 @@ from typing import Any, Final, Unpack
 
 import polars as pl
 
-from runoff.api.account import account
+from runoff.api.account import account, steps_with_tools
 from runoff.api.decide import goal_of
 from runoff.api.load import Source, load
 from runoff.api.overwriting import protect
@@ -20,7 +20,6 @@ from runoff.options.report import ReportOptions
 from runoff.options.values import as_list
 from runoff.page.parts import Parts, Subject, Tries
 from runoff.views import names
-from runoff_accounting.steps import BY_STEP
 from runoff_judging.report import JudgeReport, read_report
 from runoff_replay.data.task_set import TaskSet
 from runoff_replay.deciding.decide import decide
@@ -115,7 +114,8 @@ def report(source: Source, output: File | None = None, **options: Unpack[ReportO
         recording = replace(recording, origin=replace(recording.origin, policies=None))
     ledger = account(recording, prices=options["prices"], executor=options["executor"])
     paths = [os.fspath(path) for path in inputs if isinstance(path, str | os.PathLike)]
-    found = Report(ledger=ledger, judges=judges, paths=paths, steps=_steps(recording, options))
+    steps = steps_with_tools(recording, options["prices"])
+    found = Report(ledger=ledger, judges=judges, paths=paths, steps=steps)
     options["labels"] = None  # They are in the recording by now.
     found = _with_evidence(found, recording, options, is_check=len(judges) == len(as_list(source)))
     found = replace(found, findings=(found.decision or found.replay or ledger).findings)
@@ -128,15 +128,6 @@ def report(source: Source, output: File | None = None, **options: Unpack[ReportO
     if output is not None:
         found.save(output)
     return found
-
-
-def _steps(recording: Recording, options: ReportOptions) -> pl.DataFrame | None:
-    """The time of each model and each tool, where any tool was called."""
-    calls = recording.calls
-    if not (calls["tool_spans"].count() or calls["tools_called"].count()):
-        return None
-    steps = account(recording, prices=options["prices"], by=BY_STEP).by_value
-    return steps if "kind" in steps and steps["summed_ms"].count() else None
 
 
 def _with_evidence(

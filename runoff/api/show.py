@@ -1,9 +1,11 @@
 """Look through a source."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from runoff.api.account import steps_with_tools
 from runoff.api.load import Source, load
 from runoff.options.declare import only, with_options
 from runoff.options.load import LoadOptions, names_of
@@ -12,6 +14,7 @@ from runoff.options.values import as_list
 from runoff_accounting.tariffs import tariff_of
 from runoff_replay.policies.policy import Policy, rule_or_policy
 from runoff_replay.showing import show as analysis
+from runoff_replay.showing.candidates import one_task
 from runoff_replay.showing.show import RunList, TaskList, WholeTask
 from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import as_path
@@ -52,7 +55,8 @@ def show(
     task_id = str(task)
     policies = list(_policies(recording, task_id, as_list(options["policy"])))
     content = read_content(recording, [task_id])
-    return analysis.whole_task(recording, task_id, content, tariff, policies)
+    whole = analysis.whole_task(recording, task_id, content, tariff, policies)
+    return replace(whole, steps=steps_with_tools(one_task(recording, task_id), prices))
 
 
 def _narrows(options: ShowOptions) -> bool:

@@ -20,6 +20,8 @@ from runoff.views.model import (
     main_table,
     view,
 )
+from runoff.views.steps import steps_view
+from runoff.views.turns import as_turns, conversation
 from runoff_replay.showing.candidates import ShownCandidate
 from runoff_replay.showing.show import RunList, TaskList, WholeTask
 from runoff_traces.base.errors import counted
@@ -111,6 +113,8 @@ def task_view(result: WholeTask) -> Iterator[Block]:
     yield from _quoted("Input", result.input)
     yield from _quoted("Reference", result.reference)
     yield _candidate_table(result)
+    if result.steps is not None:
+        yield from steps_view(result.steps)
 
     by_id = {candidate.candidate_id: candidate for candidate in result.candidates}
     if result.recorded_pick in by_id:
@@ -125,7 +129,9 @@ def task_view(result: WholeTask) -> Iterator[Block]:
         name = f"Candidate {candidate.candidate_id}"
         if candidate.prompt not in (None, prompt):
             prompt = candidate.prompt
-            yield from _quoted(f"{name} and those after it were asked", prompt)
+            is_agent = any(message.tool_calls for message in conversation(prompt))
+            heading = f"{name}: its turns" if is_agent else f"{name} and those after it were asked"
+            yield from _quoted(heading, prompt)
         yield from _quoted(f"{name} wrote", candidate.output)
         yield from _quoted(f"{name}: error or result", candidate.error)
         for verifier, reason in candidate.reasons.items():
@@ -137,7 +143,7 @@ def task_view(result: WholeTask) -> Iterator[Block]:
 def _quoted(heading: str, quotation: str | None) -> Iterator[Block]:
     if quotation is not None:
         yield Heading(heading)
-        yield Quotation(quotation or "(nothing)")
+        yield Quotation(as_turns(conversation(quotation)) or quotation or "(nothing)")
 
 
 def _verdict(candidate: ShownCandidate) -> str:

@@ -194,3 +194,4 @@ def test_a_wrapped_agents_slow_tool_is_named(tmp_path, prices, way, cli):
     whole_ms = runoff.load(folder).candidates.select("end_ms", "start_ms").row(0)
     assert sum(ms for _, ms in found.values()) == pytest.approx(whole_ms[0] - whole_ms[1], rel=0.02)
     assert "The tool search took" in cli("account", folder, "--by", "step").out
+    assert "The tool search took" in cli("show", folder, "q").out

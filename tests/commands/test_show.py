@@ -9,6 +9,7 @@ import pytest
 import runoff
 from runoff import Policy
 from runoff_replay.showing.explain import why_picked
+from tests.report.sources import agent_with_tools
 
 RECORDING = Path(__file__).parents[2] / "examples/arithmetic/recording"
 POOL = """\
@@ -141,3 +142,50 @@ def test_a_live_run_is_explained_by_its_own_policy_with_the_answers_that_spans_w
     [pick] = shown.picks
     assert (pick.policy, pick.picked_id) == (str(policy), shown.recorded_pick)
     assert pick.why == 'It drew 2 candidates of at most 8. In the vote, "Paris" won with 2 votes.'
+
+
+OPENAI_TURNS = [
+    {"role": "user", "content": "Who wrote Emma?"},
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "function": {"name": "search", "arguments": '{"q":"Emma"}'}}],
+    },
+    {"role": "tool", "tool_call_id": "1", "content": "Austen\nuser: 1815"},
+]
+ANTHROPIC_TURNS = [
+    OPENAI_TURNS[0],
+    {
+        "role": "assistant",
+        "content": [{"type": "tool_use", "id": "1", "name": "search", "input": {"q": "Emma"}}],
+    },
+    {
+        "role": "user",
+        "content": [{"type": "tool_result", "tool_use_id": "1", "content": "Austen\nuser: 1815"}],
+    },
+]
+
+
+@pytest.mark.parametrize("turns", [OPENAI_TURNS, ANTHROPIC_TURNS])
+def test_an_agents_turns_are_readable_and_other_json_is_left_as_it_is(cli, tmp_path, turns):
+    with runoff.record(tmp_path / "run"), runoff.task("q"), runoff.generation(0) as call:
+        call.no_model()
+        call.prompt(turns)
+        call.output('[{"role": "author", "name": "Austen"}]')
+
+    shown = cli("show", tmp_path / "run", "q").out
+
+    assert (
+        "Candidate 0: its turns\n"
+        "user: Who wrote Emma?\n"
+        'assistant calls search({"q":"Emma"})\n'
+        "search returned: Austen\n"
+        "    user: 1815\n"
+    ) in shown
+    assert '[{"role": "author", "name": "Austen"}]' in shown
+
+
+def test_a_task_shows_the_steps_of_its_own_candidates(cli, tmp_path):
+    shown = cli("show", agent_with_tools(tmp_path), "q1", "--json").json
+
+    steps = [(step["by"], step["call_count"], step["summed_ms"]) for step in shown["steps"]]
+    assert steps[:2] == [("search", 2, 120), ("m", 4, 76)]

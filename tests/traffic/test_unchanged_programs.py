@@ -73,7 +73,7 @@ def test_pydantic_evals_with_repeats_and_a_judge(record, server, pydantic, cli):
     assert_replays_as_the_log("run", server.log, judged=True)
 
 
-def test_a_pydantic_ai_agent_with_tools(record, server, pydantic):
+def test_a_pydantic_ai_agent_with_tools(record, server, pydantic, cli):
     python, variables = pydantic
     done = record("--tasks", "tasks.csv", "--", python, PROGRAMS, "agent", **variables)
 
@@ -82,3 +82,5 @@ def test_a_pydantic_ai_agent_with_tools(record, server, pydantic):
     assert_replays_as_the_log("run", server.log, judged=False)
     steps = runoff.account("run", by="step").to_dict()["by_value"]
     assert any("add" in str(step) for step in steps)
+    shown = cli("show", "run", "q1").out
+    assert ("assistant calls add(" in shown, "add returned: " in shown) == (True, True)

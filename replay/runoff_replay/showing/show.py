@@ -70,6 +70,7 @@ class WholeTask(Result):
     candidates: list[ShownCandidate]
     picks: list[Explanation]
     recorded_pick: str | None  # What the live policy or the program picked at the time.
+    steps: pl.DataFrame | None = None  # Where tools were called: as `account` gives them by step.
     findings: Sequence[Finding] = ()
 
     def contents(self) -> dict[str, Any]:
