@@ -18,7 +18,6 @@ from benchmarks import (
     ratio_coverage,
     reading,
     recording,
-    release,
     running,
     scaling,
     schedules,
@@ -50,7 +49,6 @@ ON_MADE_UP_DATA = {
     "shapes": scaling.by_shape,
     "calling": calling.by_size,
     "commands": commands.by_size,
-    "release": release.against_the_release,
 }
 PARTS = ON_REAL_DATA | ON_MADE_UP_DATA
 

@@ -8,17 +8,19 @@ The release is installed from this repository's history, unless --python names o
 import argparse
 import json
 import os
+import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 import runoff
-from benchmarks.measure import header, measure, row
+from benchmarks.measure import header, made, measure, peer, row
 from benchmarks.playback import Script, playing
-from benchmarks.release import installed
 
 RELEASE = "88faaa7"
 POOL = "data/pools/gpqa-gpt-oss-20b.csv"
@@ -63,6 +65,19 @@ def _run(
         if arguments is LIVE:
             figures["p95 to an answer"] = runoff.load(folder).tasks["wall_ms"].quantile(0.95) / 1000
         return figures
+
+
+def installed(commit: str) -> tuple[Path, Path]:
+    """An interpreter that has the release of this commit, and the folder of its source."""
+    source = made(f"source-{commit}", partial(_unpack, commit))
+    return peer(commit, "--constraint", str(source / "constraints.txt"), str(source)), source
+
+
+def _unpack(commit: str, folder: Path) -> None:
+    archive = folder / "source.tar"
+    repository = Path(__file__).parents[1]
+    subprocess.run(["git", "archive", "--output", archive, commit], cwd=repository, check=True)
+    shutil.unpack_archive(archive, folder)
 
 
 if __name__ == "__main__":

@@ -168,7 +168,9 @@ def _spends(decision: Decision, ours: Contender, theirs: Contender) -> str:
     said = "it costs the same" if cost == text.multiple(1) else f"it costs {cost} as much"
     if not ours.test.latency.p95_ms or not theirs.test.latency.p95_ms:
         return said
-    return f"{said} and takes {rows.wait_multiple(ours.test, theirs.test)} as long at p95"
+    wait = rows.wait_multiple(ours.test, theirs.test)
+    wait = "about" if wait in (text.multiple(1), f"about {text.multiple(1)}") else wait
+    return f"{said} and takes {wait} as long at p95"
 
 
 def _cost(decision: Decision, ours: Contender, theirs: Contender) -> str:

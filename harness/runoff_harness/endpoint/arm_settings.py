@@ -49,7 +49,7 @@ class ArmSettings:
 
     def endpoint(self, name: str = "") -> Endpoint:
         """Raises InputError if a setting is missing or malformed."""
-        arm = f"The arm {name}" if name else "A run without an eval file"
+        arm = f"The arm {name}" if name else "The model to call"
         if self.base_url is None or self.model is None:
             raise InputError(f"{arm} needs both `base_url` and `model`.")
         for setting, value in self.settings.items():
