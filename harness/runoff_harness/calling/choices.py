@@ -113,8 +113,9 @@ class Choices:
             raise
         if asker.exchange is None:
             self._place()
-        assert asker.exchange
-        return asker.exchange
+        exchange, asker.exchange = asker.exchange, None  # A cycle would keep all their spans alive.
+        assert exchange
+        return exchange
 
     def _place_if_all_have_come(self) -> None:
         if self._expected <= {asker.call.candidate for asker in self._waiting}:

@@ -4,8 +4,10 @@ import multiprocessing
 import socket
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from importlib.util import find_spec
 from typing import Final
 
+import anyio
 import uvicorn
 
 from runoff_harness.serving.app import App
@@ -14,6 +16,7 @@ from runoff_traces.base.errors import InputError
 from runoff_traces.base.files import cause
 from runoff_traces.base.process import on_stop_signal
 
+_HAS_UVLOOP: Final = find_spec("uvloop") is not None  # It does not run on Windows.
 _BACKLOG: Final = 2048
 _KEEP_IDLE_S: Final = 75  # Longer than clients and load balancers keep an idle connection.
 _LONGEST_STOP_S: Final = 600  # OpenAI's clients wait no longer for an answer.
@@ -46,7 +49,7 @@ def run_worker(
         # before its recording is closed.
         with on_stop_signal(server.stop):
             ready()
-            server.run([listener])
+            anyio.run(server.serve, [listener], backend_options={"use_uvloop": _HAS_UVLOOP})
 
 
 class _Server(uvicorn.Server):

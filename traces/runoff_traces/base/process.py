@@ -26,7 +26,7 @@ from weakref import WeakValueDictionary
 if sys.platform != "win32":
     import resource
 
-_ALLOCATIONS_TO_A_COLLECTION: Final = 20_000
+_ALLOCATIONS_TO_A_COLLECTION: Final = 60_000  # More than 256 calls in flight hold.
 _YOUNG_COLLECTIONS_TO_A_FULL_ONE: Final = 100
 _MOST_OPEN_FILES: Final = 1 << 20
 _SAME_INTERRUPTION_S: Final = 1.0
