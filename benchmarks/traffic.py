@@ -11,6 +11,7 @@ from pathlib import Path
 
 import runoff
 from benchmarks.measure import RUNOFF, header, measure, peer, row
+from runoff_traces.base.process import collecting_seldom
 from runoff_traces.format.exchanges import Exchange, Message
 from runoff_traces.tables.mapping import KnownTask
 from runoff_traces.traffic.finding import find_tasks
@@ -77,9 +78,10 @@ def _finding_s(requests: int, *, has_tasks: bool) -> float:
             reply = " ".join(chance.choices(WORDS, k=60))
             send("small", f"Solve this: {question}", reply)
             send("judge", f"Question: {question}\nReply: {reply}\nRate it.", "7")
-    start = time.process_time()
-    found = find_tasks(exchanges, tasks if has_tasks else ())
-    seconds = time.process_time() - start
+    with collecting_seldom():  # As the commands do.
+        start = time.process_time()
+        found = find_tasks(exchanges, tasks if has_tasks else ())
+        seconds = time.process_time() - start
     said = f"{len(tasks):,} tasks x {SAMPLES} candidates, each with one verification."
     if not found.structure.findings[0].message.endswith(said):
         sys.exit(found.structure.findings[0].message)

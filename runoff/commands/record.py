@@ -33,9 +33,10 @@ def record(
     """
     from runoff.views.model import blocks_of
     from runoff.views.record import recorded_view
-    from runoff_traces.base.process import exit_as, printing_to
+    from runoff_traces.base.process import collecting_seldom, exit_as, printing_to
 
-    recorded = runoff.record_program(command, tasks, **options)
+    with collecting_seldom():
+        recorded = runoff.record_program(command, tasks, **options)
     with printing_to(sys.stderr):
         show(blocks_of(recorded, recorded_view(recorded)))
     exit_as(recorded.exit_code)

@@ -295,8 +295,8 @@ def open_file_limit() -> int | None:
 
 
 @contextmanager
-def tuned_for_calls() -> Iterator[None]:
-    """Allow as many connections as the system does, and keep the garbage collector's pauses short.
+def collecting_seldom() -> Iterator[None]:
+    """Keep the garbage collector's pauses few and short.
 
     A full collection walks every module and every call in flight, and is timed as part of each
     call. So what exists already is left out of collections, and they come less often.
@@ -306,6 +306,13 @@ def tuned_for_calls() -> Iterator[None]:
         gc.set_threshold(_ALLOCATIONS_TO_A_COLLECTION, 10, _YOUNG_COLLECTIONS_TO_A_FULL_ONE)
         undo.callback(gc.unfreeze)
         gc.freeze()
+        yield
+
+
+@contextmanager
+def tuned_for_calls() -> Iterator[None]:
+    """Allow as many connections as the system does, and collect garbage seldom."""
+    with collecting_seldom(), ExitStack() as undo:
         if sys.platform != "win32":
             soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
             most = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
