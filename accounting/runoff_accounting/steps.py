@@ -74,7 +74,7 @@ def _uses(calls: pl.DataFrame) -> pl.DataFrame:
     measured = (
         calls.drop_nulls("tool_spans")
         .select(*_CANDIDATE, pl.col("tool_spans").str.json_decode(_SPANS))
-        .explode("tool_spans")
+        .explode("tool_spans", empty_as_null=True)
         .unnest("tool_spans")
         .select(*_CANDIDATE, by="name", uses=pl.lit(1, pl.UInt32), ms="ms")
     )

@@ -44,7 +44,7 @@ def opening(parts: Parts, tries: Tries) -> Opening:
         cards.append(Card(costs.header, costs.of(one), ["With one try at each, on average"]))
     terms = "A task is one job, and a try is one run at it. A label says whether the try succeeded."
     ours = tries.by_task.filter(arm=one.arms[0]) if one.arms else tries.by_task
-    times_ms = ours["ms"].explode()
+    times_ms = ours["ms"].explode(empty_as_null=True)
     if not times_ms.count():
         terms += f" {figures.NO_TIMES}"
     else:

@@ -269,6 +269,8 @@ def test_a_servers_tasks_are_matched_by_what_they_asked(cli, stub):
     graded = cli("grade", "live", "--tasks", "tasks.json", "--json")
 
     assert (graded.json["extract"], graded.json["correct"]) == ("number", 6)
-    assert {"no_reference", "found_tasks"} <= set(codes(graded))
+    assert {"requests_without_task", "found_tasks"} <= set(codes(graded))
     assert column("live", "candidates", "task_id") == list("112222")
+    totals = runoff.account("live").totals
+    assert (totals.call_count, totals.calls_outside_tasks) == (8, 2)
     assert sorted(column("live", "candidates", "answer")) == list("111122")

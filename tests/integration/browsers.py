@@ -101,7 +101,7 @@ class Firefox:
         )
         yield self
         seen = [event.get("text") or event["request"]["url"] for event in self._events]
-        assert set(seen) <= {path.as_uri(), "data:,"}
+        assert {one for one in seen if not one.startswith("data:")} <= {path.as_uri()}
 
     def evaluate(self, function):
         """What a script's function returns."""

@@ -66,7 +66,7 @@ class ModelCall(Struct):
             if reply.id:
                 attributes[v.RESPONSE_ID] = reply.id
             if reply.finish_reasons:
-                attributes[v.FINISH_REASONS] = tuple(filter(None, reply.finish_reasons))
+                attributes[v.FINISH_REASONS] = tuple(map(str, filter(None, reply.finish_reasons)))
             if reply.tools:
                 attributes[v.TOOLS_CALLED] = ",".join(reply.tools)
             if reply.shared:

@@ -172,8 +172,8 @@ def test_a_missing_certificate_file_matters_only_to_https(monkeypatch, tmp_path)
 def test_an_endpoint_that_is_never_closed_leaves_no_warning(python):
     script = """
 import asyncio, sys
-from runoff import AttemptHandle, Endpoint
-print(asyncio.run(Endpoint(sys.argv[1], "m").chat(AttemptHandle(), "q")).text)
+from runoff import Call, Endpoint
+print(asyncio.run(Endpoint(sys.argv[1], "m").chat(Call(), "q")).text)
 """
     with ModelStub() as stub:
         done = python("-W", "default::ResourceWarning", "-c", script, stub.base_url)

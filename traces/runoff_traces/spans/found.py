@@ -1,6 +1,6 @@
 """Give a run the tasks that are found in its traffic, where nothing else names any."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -69,10 +69,11 @@ def _of_service(recording: Recording, folder: Path, names: Names) -> Arranged:
         tasks=names.tasks or stored.tasks, verifier_models=names.verifier_models or still_used
     )
     found = _find(recording, traffic, matching)
-    served = {exchange.id.partition("/")[0] for exchange in traffic.exchanges}
-    if not matching.tasks and len(found.structure.tasks) == len(served):
+    served = [exchange.id for exchange in traffic.exchanges]
+    served_tasks = {request.partition("/")[0] for request in served}
+    if not matching.tasks and len(found.structure.tasks) == len(served_tasks):
         return Arranged(recording)
-    recording = _arranged(recording, found.structure, traffic.requests)
+    recording = _arranged(recording, found.structure, traffic.requests, served)
     return Arranged(recording, _served_texts(folder, found))
 
 
@@ -97,8 +98,10 @@ def _find(recording: Recording, traffic: Traffic, matching: Matching) -> Found:
         raise InputError(f"{recording.origin.name}: {error}") from None
 
 
-def _arranged(recording: Recording, structure: Structure, requests: pl.Series) -> Recording:
-    recording = arranged(recording, structure, requests)
+def _arranged(
+    recording: Recording, structure: Structure, requests: pl.Series, served: Sequence[str] = ()
+) -> Recording:
+    recording = arranged(recording, structure, requests, served)
     why = None
     if recording.candidates.is_empty():
         why = f"{recording.origin.name}: {' '.join(map(str, structure.findings))}"

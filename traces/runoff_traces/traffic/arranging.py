@@ -4,6 +4,7 @@ The program may have made a task's requests far apart. So each candidate's clock
 own first request, and its verification is taken to begin when it ends.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
@@ -32,11 +33,13 @@ _PLACE: Final = ("task", "launch", *IDS)
 SERVED_REQUEST: Final = pl.concat_str("task_id", "candidate_id", separator="/")
 
 
-def arranged(recording: Recording, structure: Structure, requests: pl.Series) -> Recording:
+def arranged(
+    recording: Recording, structure: Structure, requests: pl.Series, served: Sequence[str] = ()
+) -> Recording:
     """`requests` names the request of each call. Calls of no found task stay where they are.
 
-    If the requests were candidates already, as in a service, each keeps its answer, its scores and
-    its label.
+    The `served` requests were candidates already. Each keeps its answer, its scores and its label,
+    or is no longer a candidate if it fits no task.
     """
     turns = _turns(structure)
     is_placed = requests.is_in(turns["request"].implode()).fill_null(False)
@@ -60,7 +63,7 @@ def arranged(recording: Recording, structure: Structure, requests: pl.Series) ->
         pl.col("start_ms", "end_ms") - pl.col("began_ms")
     )
 
-    kept = _without(recording, is_placed, turns["request"])
+    kept = _without(recording, is_placed, served)
     found = {
         "tasks": _tasks(structure, candidates, zero_ns),
         "candidates": candidates,
@@ -185,10 +188,11 @@ def _moved(table: pl.DataFrame, moved: pl.DataFrame) -> pl.DataFrame:
     return table.join(moved, on="request", maintain_order="left")
 
 
-def _without(recording: Recording, is_placed: pl.Series, placed: pl.Series) -> Recording:
+def _without(recording: Recording, is_placed: pl.Series, served: Sequence[str]) -> Recording:
     """What is left of a recording. A trace that is left with no candidate is no task."""
-    is_left = ~SERVED_REQUEST.is_in(placed.implode())
+    is_left = ~SERVED_REQUEST.is_in(pl.Series(served, dtype=pl.String).implode())
     calls, candidates = recording.calls.filter(~is_placed), recording.candidates.filter(is_left)
+    calls = calls.with_columns(pl.when(is_left).then("candidate_id"))
     is_task = pl.col("task").is_in(candidates["task"].implode()) | pl.col("policy").is_not_null()
     tasks = recording.tasks.filter(is_task | pl.col("task").is_in(calls["task"].implode()))
     return replace(

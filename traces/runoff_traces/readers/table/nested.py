@@ -97,8 +97,9 @@ def spread(table: Table, columns: Sequence[str]) -> Table:
         [row for row, size in enumerate(lengths) for _ in range(size)], dtype=pl.UInt32
     )
     originals = table.originals and [dict(table.originals[row]) for row in rows]
-    table = table.without(columns, keep_headers=True)
-    table = replace(table, frame=table.frame[rows], rows=table.rows[rows], originals=originals)
+    kept = table.without(columns, keep_headers=True)
+    frame = kept.frame[rows] if kept.frame.width else pl.DataFrame(height=len(rows))
+    table = replace(kept, frame=frame, rows=table.rows[rows], originals=originals)
     for column, own in lists.items():
         filled = (cell or [None] * length for cell, length in zip(own, lengths, strict=True))
         table = table.with_values(column, list(chain.from_iterable(filled)))
