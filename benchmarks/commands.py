@@ -9,6 +9,8 @@ from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
+import polars as pl
+
 from benchmarks import inputs
 from benchmarks.measure import RUNOFF, Work, by_sizes, header, made
 from benchmarks.recording import WORKLOADS
@@ -44,6 +46,15 @@ WORK = {
     "decide among arms and cascades": Work(
         "decide {table} --prices {prices}", "runoff.decide(table, prices=prices)"
     ),
+    "decide without labels, with --to-label": Work(
+        "decide {unlabelled} --prices {prices} --to-label {out}/wanted.csv",
+        "runoff.decide(unlabelled, prices=prices, to_label=out + '/wanted-2.csv')",
+    ),
+    "decide on ratings": Work(
+        "decide {rated} --prices {prices} --quality-scale 1..5",
+        "runoff.decide(rated, prices=prices, quality_scale='1..5')",
+    ),
+    "account by step": Work("account {run} --by step", "runoff.account(run, by='step')"),
     "compare four sides": Work(
         f"compare {' '.join(_SIDES)} --on {{table}}", f"runoff.compare(*{_SIDES}, on=table)"
     ),
@@ -66,12 +77,13 @@ def by_size(options: Namespace) -> None:
     counts = (1_000, options.calls // 25, options.calls * 2 // 5)
     header("Command, by candidates", *(f"{count:,}" for count in counts), "Ten times the input")
     with tempfile.TemporaryDirectory() as out:
-        by_sizes(WORK, [places_for(count, out) for count in counts])
+        by_sizes(WORK, [places_for(count, tempfile.mkdtemp(dir=out)) for count in counts])
 
 
 def places_for(candidates: int, out: str) -> dict[str, str]:
-    folder = made(f"commands-{candidates}", partial(_write, candidates=candidates))
+    folder = made(f"commands-2-{candidates}", partial(_write, candidates=candidates))
     names = {"table": "table.csv", "prices": "prices.json", "tasks": "tasks.csv", "run": "run"}
+    names |= {"unlabelled": "unlabelled.csv", "rated": "rated.csv"}
     places = {place: str(folder / name) for place, name in names.items()}
     return places | {"out": out, "code": str(_CODE), "cascade": _CASCADE}
 
@@ -79,6 +91,10 @@ def places_for(candidates: int, out: str) -> dict[str, str]:
 def _write(folder: Path, candidates: int) -> None:
     """A table of four models' answers, and a run. The run has a call for each row of the table."""
     _write_table(folder / "table.csv", candidates // (_POOL * len(_ARMS)))
+    table = pl.read_csv(folder / "table.csv").drop("output", "reference")
+    table.drop("correct").write_csv(folder / "unlabelled.csv")
+    rating = 1 + 3 * pl.col("correct") + pl.col("answer") % 2
+    table.with_columns(quality=rating).drop("correct").write_csv(folder / "rated.csv")
     models = {
         arm: {"input_per_million": str(skill), "output_per_million": f"{20 * skill**3:.2f}"}
         for arm, skill in _ARMS.items()

@@ -9,25 +9,25 @@ from pathlib import Path
 from benchmarks.measure import RUNOFF, Measured, header, measure, peer, ratios, row, side_by_side
 
 WORKLOADS = Path(__file__).parent / "workloads"
-# Each peer's name in the table, workload, packages, number of calls and target.
+# Each peer's name in the table, workload, packages, and number of calls.
 PEERS = (
-    ("stock OpenTelemetry", "stock", ("anyio", "opentelemetry-exporter-otlp-json-file"), 40_000, 2),
-    ("pydantic-evals", "pydantic_evals", ("pydantic-evals", "logfire"), 10_000, 4),
-    ("Inspect AI", "inspect", ("inspect-ai",), 2_000, 25),
+    ("stock OpenTelemetry", "stock", ("anyio", "opentelemetry-exporter-otlp-json-file"), 40_000),
+    ("pydantic-evals", "pydantic_evals", ("pydantic-evals", "logfire"), 10_000),
+    ("Inspect AI", "inspect", ("inspect-ai",), 2_000),
 )
 
 
 def against_peers(options: Namespace) -> None:
     pythons = {workload: peer(workload, *packages) for _, workload, packages, *_ in PEERS}
-    header("Work", "Against", "Runoff", "Theirs", "Wall", "CPU", "Memory", "Target")
-    for name, workload, _, calls, target in PEERS:
+    header("Work", "Against", "Runoff", "Theirs", "Wall", "CPU", "Memory")
+    for name, workload, _, calls in PEERS:
         found = side_by_side(
             options.repeat,
             ours=partial(_recorded, sys.executable, "runoff", calls),
             theirs=partial(_recorded, pythons[workload], workload, calls),
         )
         each = (f"{side.wall_s / calls * 1e6:,.0f} µs" for side in found.values())
-        row(f"Record a call ({calls:,} of them)", name, *each, *ratios(**found), f"{target}x")
+        row(f"Record a call ({calls:,} of them)", name, *each, *ratios(**found))
 
     starts = {
         "runoff --help": [*RUNOFF, "--help"],
@@ -39,10 +39,10 @@ def against_peers(options: Namespace) -> None:
             ours=partial(measure, command),
             theirs=partial(measure, [pythons["inspect"], "-c", "import inspect_ai"]),
         )
-        row(f"`{name}`", "`import inspect_ai`", *found.values(), *ratios(**found), "5x")
+        row(f"`{name}`", "`import inspect_ai`", *found.values(), *ratios(**found))
 
     print()
-    header("Error of a duration, 5,000 calls in flight", "p50", "p99 (target: 10 ms)", "Worst")
+    header("Error of a duration, 5,000 calls in flight", "p50", "p99", "Worst")
     for name, python in (("runoff", sys.executable), ("stock", pythons["stock"])):
         errors = json.loads(measure([python, WORKLOADS / "record_durations.py", 5000, name]).output)
         row(name, *(f"{errors[f'{at}_ms']:.1f} ms" for at in ("p50", "p99", "max")))
@@ -50,11 +50,11 @@ def against_peers(options: Namespace) -> None:
 
 def watching(options: Namespace) -> None:
     """What watching requests adds to the CPU time of a call through the `openai` client."""
-    header("An `openai` call", "CPU time unwatched", "Watching adds", "Share", "Target")
+    header("An `openai` call", "CPU time unwatched", "Watching adds", "Share")
     found = json.loads(measure([sys.executable, WORKLOADS / "record_watching.py"]).output)
     for name, times in found.items():
         each = (f"{seconds * 1e6:,.0f} µs" for seconds in times.values())
-        row(name, *each, f"{times['added_s'] / times['unwatched_s']:.1%}", "under 5%")
+        row(name, *each, f"{times['added_s'] / times['unwatched_s']:.1%}")
 
 
 def _recorded(python: Path | str, workload: str, calls: int) -> Measured:

@@ -25,7 +25,7 @@ TASKS, N = 60, 16
 def against_peers(options: Namespace) -> None:
     inspect = [peer("inspect-run", "inspect-ai", "openai"), WORKLOADS / "run_inspect.py"]
     semaphore = [sys.executable, WORKLOADS / "run_semaphore.py"]
-    header(f"A run of {TASKS} tasks x {N}", "Against", "Runoff", "Theirs", "Ratio", "Target")
+    header(f"A run of {TASKS} tasks x {N}", "Against", "Runoff", "Theirs", "Ratio")
     with playing(Script(_pool(), slots=256)) as server, tempfile.TemporaryDirectory() as logs:
 
         def timed(run: partial[Measured]) -> float:
@@ -37,13 +37,13 @@ def against_peers(options: Namespace) -> None:
         ours = timed(partial(_run, server.base_url, TASKS, N))
         theirs = timed(partial(measure, [*inspect, server.base_url, TASKS, N, logs]))
         ratio = f"{theirs / ours:.1f}x faster"
-        row("Default settings", "Inspect AI", f"{ours:.1f} s", f"{theirs:.1f} s", ratio, "2x")
+        row("Default settings", "Inspect AI", f"{ours:.1f} s", f"{theirs:.1f} s", ratio)
 
         ours = timed(partial(_run, server.base_url, TASKS, N, "--concurrency", N))
         theirs = timed(partial(measure, [*semaphore, server.base_url, TASKS, N, N]))
         ratio = f"{ours / theirs:.2f}x its time"
         name = f"A concurrency of {N}"
-        row(name, "A plain semaphore", f"{ours:.1f} s", f"{theirs:.1f} s", ratio, "1.05x")
+        row(name, "A plain semaphore", f"{ours:.1f} s", f"{theirs:.1f} s", ratio)
 
 
 def on_limited_endpoints(options: Namespace) -> None:
@@ -72,7 +72,7 @@ def on_llama_cpp(options: Namespace) -> None:
 
 
 def _header() -> None:
-    settings = ("Default: tokens a second", "Best fixed", "Ratio (target 0.75)")
+    settings = ("Default: tokens a second", "Best fixed", "Ratio")
     header("Endpoint", *settings, "Call time: default", "Best fixed", "Calls turned away")
 
 
