@@ -30,12 +30,14 @@ class StageResult(NamedTuple):
 class Queue:
     """Arrays are [row, position], with a row for each task and order. Each is made on first use."""
 
-    def __init__(self, known: Visible, cells: Ints, places: Ints, *, has_times: bool) -> None:
+    def __init__(
+        self, known: Visible, unknown: Flags, cells: Ints, places: Ints, *, has_times: bool
+    ) -> None:
         self.cells = cells  # Into the block's flattened arrays.
         self.places = places  # [position]: the block's column that holds it in the recorded order.
         self.has_times = has_times
         self.rows = np.arange(len(cells))
-        self._known = known
+        self._known, self._unknown = known, unknown
         self._by_opening: dict[int, Floats] = {}
 
     @cached_property
@@ -67,6 +69,12 @@ class Queue:
     def tally(self) -> RunningTally:
         return running_tally(self._known.answer.take(self.by_position))
 
+    @cached_property
+    def first_unknown(self) -> Ints:
+        """[row]: the position of the first candidate that was lost, or one past the last."""
+        lost = self._unknown.take(self.cells)
+        return np.where(lost.any(axis=1), lost.argmax(axis=1), lost.shape[1])
+
     def cells_at(self, positions: Ints) -> Ints:
         """The cell at one position of each row."""
         return self.by_position.take(positions * len(self.rows) + self.rows)
@@ -84,7 +92,8 @@ class Queue:
         return self._known.length_together.take(self.cells)
 
     def of_rows(self, rows: Ints) -> "Queue":
-        return Queue(self._known, self.cells[rows], self.places, has_times=self.has_times)
+        cells = self.cells[rows]
+        return Queue(self._known, self._unknown, cells, self.places, has_times=self.has_times)
 
     def lengths(self, policy: Policy) -> Floats:
         """How long each of the candidates that the policy may draw would take.
@@ -147,8 +156,8 @@ class Queues:
             first = used.get(arm, 0)
             places[turns == arm] = self.block.columns[arm].first + first + np.arange(share)
             cells[:, turns == arm] = by_arm[arm][:, first : first + share]
-        known = self.block.known[stage.score]
-        return Queue(known, cells, places, has_times=self.block.has_times)
+        known, unknown = self.block.known[stage.score], self.block.unknown[stage.score]
+        return Queue(known, unknown, cells, places, has_times=self.block.has_times)
 
     def _of_arm(self, arm: str | None) -> Ints:
         if arm not in self._cells:
