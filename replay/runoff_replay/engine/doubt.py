@@ -53,4 +53,5 @@ def _at_worst(
         leader, runner_up = np.maximum(votes, rival), np.minimum(votes, rival)
         stops = lacks(leader, runner_up, to_come, **policy.parameters) <= 0
     stops[-1] |= width == policy.draws
-    return stops.any(axis=0), (votes > rival)[stops.argmax(axis=0), np.arange(len(rows))]
+    first_stop = stops.argmax(axis=0), np.arange(len(rows))
+    return stops[first_stop], (votes > rival)[first_stop]

@@ -73,7 +73,8 @@ class Queue:
     def first_unknown(self) -> Ints:
         """[row]: the position of the first candidate that was lost, or one past the last."""
         lost = self._unknown.take(self.cells)
-        return np.where(lost.any(axis=1), lost.argmax(axis=1), lost.shape[1])
+        first: Ints = np.where(lost.any(axis=1), lost.argmax(axis=1), lost.shape[1])
+        return first
 
     def cells_at(self, positions: Ints) -> Ints:
         """The cell at one position of each row."""
