@@ -187,7 +187,7 @@ def test_a_call_that_is_never_answered_is_named_and_fails_in_the_end(
     summary = on_mock_clock(work, anyio_backend)
 
     assert "still waiting for a reply call='generate 1 of task q1'" in capfd.readouterr().err
-    assert column(tmp_path, "calls", "outcome") == ["success"] * 3 + ["timeout"]
+    assert column(tmp_path, "candidates", "outcome") == ["success"] * 3 + ["timeout"]
     assert "no progress for 30 minutes" in summary.caveats[-1] + summary.caveats[0]
 
 
