@@ -17,7 +17,6 @@ from runoff_traces.format.spellings import SPELLINGS
 
 REDACTED: Final = "[redacted]"
 LONGEST_ANSWER: Final = 200  # Characters on a span. The hash that votes covers the whole.
-_MOST_REMEMBERED: Final = 1000
 _SHORTEST_SECRET: Final = 8  # Shorter values, such as "EMPTY" for a local server, are plain words.
 _SECRET_NAME: Final = re.compile(
     r"""api.?key | secret(?![a-z]) | passw(or)?d | credential | authorization
@@ -149,14 +148,12 @@ class Privacy:
         self.record_content = record_content
         self.keeps_answers = keeps_answers  # Whether a short answer's text may be on its span.
         self._secrets: list[str] = []
-        self._harmless: set[tuple[str, str]] = set()  # Attributes that most spans repeat.
         self.learn(secrets)
         self.learn(value for name, value in os.environ.items() if is_secret(name, value))
 
     def learn(self, secrets: Iterable[str]) -> None:
         long = {text.strip() for text in secrets if len(text.strip()) >= _SHORTEST_SECRET}
         self._secrets = sorted({*long, *self._secrets}, key=len, reverse=True)
-        self._harmless = set()
 
     def learn_from(self, error: BaseException) -> None:
         """Take the keys that a failed request carried, which the server's message may repeat."""
@@ -205,18 +202,8 @@ class Privacy:
                 or name.startswith(_ALLOWED_PREFIXES)
                 or (ours and _is_tag(name, value))
             ):
-                kept[name] = self._redact_attribute(name, value)
+                kept[name] = value if type(value) is int else self.redact_value(value, name)
         return kept
-
-    def _redact_attribute(self, name: str, value: Any) -> Any:
-        is_short = isinstance(value, str) and len(value) < LONGEST_ANSWER
-        harmless = self._harmless
-        if type(value) is int or (is_short and (name, value) in harmless):
-            return value
-        redacted = self.redact_value(value, name)
-        if is_short and redacted == value and len(harmless) < _MOST_REMEMBERED:
-            harmless.add((name, value))
-        return redacted
 
     def _redact_content(self, name: str, value: Any) -> Any:
         """Messages are redacted text by text, so that they stay valid JSON."""

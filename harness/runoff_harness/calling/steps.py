@@ -1,7 +1,7 @@
 """A candidate's two steps: it is generated and then verified, unless that was done before."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from runoff_exporters.line_file import as_text
@@ -51,7 +51,7 @@ class Steps:
     def as_later_choice(self, limits: Limits) -> Limits:
         """What a candidate adds to a request, where it is sure to be able to share one."""
         if self.evaluation.is_built_in and limits.max_input_tokens is not None:
-            return _without_input(limits)
+            return replace(limits, max_input_tokens=0)
         return limits
 
     async def generate(
@@ -120,11 +120,6 @@ class Steps:
             call.answered = given if given is call.kept and not extract else as_graded(given)
         if call.answered and not call.key:
             call.key = await vote_key_async(call.given_answer, self.evaluation.vote_key)
-
-
-@lru_cache(256)
-def _without_input(limits: Limits) -> Limits:
-    return replace(limits, max_input_tokens=0)
 
 
 async def _keep_score(attempt: Attempt, score: Any) -> None:
